@@ -1,0 +1,1 @@
+"""SnugRT beside its peers. Run `python -m bench --help` in a checkout."""

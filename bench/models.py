@@ -1,0 +1,126 @@
+"""The benchmark's models: their inputs, and their ONNX files, exported once and cached."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
+Shape = tuple[int, ...]
+
+BERT_VOCABULARY = 30522
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a model takes and gives. `shape` is the usual shape of every input."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    shape: Shape
+    dynamic_axes: tuple[str, ...] = ("batch",)
+    has_pretrained_weights: bool = True
+
+
+SIGNATURES = {
+    "resnet50": Signature(("x",), ("logits",), (1, 3, 224, 224)),
+    "vit": Signature(("x",), ("logits",), (1, 3, 224, 224)),
+    "lraspp": Signature(("x",), ("logits",), (1, 3, 512, 512), has_pretrained_weights=False),
+    "deeplabv3": Signature(("x",), ("logits",), (1, 3, 512, 512), has_pretrained_weights=False),
+    "bert": Signature(
+        ("input_ids", "attention_mask"),
+        ("last_hidden_state", "pooler_output"),
+        (1, 128),
+        ("batch", "length"),
+    ),
+    "minilm": Signature(
+        ("input_ids", "attention_mask", "token_type_ids"),
+        ("last_hidden_state",),
+        (1, 128),
+        ("batch", "length"),
+    ),
+}
+
+
+def cache_folder() -> Path:
+    """Where exported models are kept: $SNUGRT_MODELS_DIR, else the XDG cache folder."""
+    if chosen := os.environ.get("SNUGRT_MODELS_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "snugrt-models"
+
+
+@dataclass(frozen=True)
+class Model:
+    """One variant of an architecture in `SIGNATURES`."""
+
+    name: str
+    half: bool = False
+    seed: int | None = None
+    """Seeds random weights. None takes the pretrained ones, or seed 0 where there are none."""
+    static_shape: Shape | None = None
+    """Fixes the inputs' shape in the file. None leaves the signature's dynamic axes free."""
+    tiny: bool = False
+    """The same kinds of layers, but few and narrow, with random weights: for quick tests."""
+
+    @property
+    def signature(self) -> Signature:
+        return SIGNATURES[self.name]
+
+    @property
+    def shape(self) -> Shape:
+        """The usual shape of every input."""
+        usual = self.signature.shape
+        tiny = (1, 3, 64, 64) if len(usual) == 4 else (1, 16)
+        return self.static_shape or (tiny if self.tiny else usual)
+
+    @property
+    def pretrained(self) -> bool:
+        return self.seed is None and not self.tiny and self.signature.has_pretrained_weights
+
+    @property
+    def path(self) -> Path:
+        parts = [self.name]
+        if self.tiny:
+            parts.append("tiny")
+        if self.half:
+            parts.append("fp16")
+        if self.seed is not None:
+            parts.append(f"seed{self.seed}")
+        if self.static_shape:
+            parts.append("x".join(map(str, self.static_shape)))
+        return cache_folder() / ("-".join(parts) + ".onnx")
+
+    def onnx(self) -> Path:
+        """The ONNX file, made first if it is not in the cache."""
+        if self.path.exists():
+            return self.path
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        partial = self.path.with_suffix(f".{os.getpid()}.partial")
+        if self.name == "minilm":
+            from huggingface_hub import hf_hub_download
+
+            partial.symlink_to(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+        else:
+            from bench import networks  # Imports PyTorch, which a warm cache does not need.
+
+            networks.export(self, partial)
+        return partial.replace(self.path)
+
+    def inputs(self, shape: Shape | None = None, seed: int = 0) -> Arrays:
+        """Seeded inputs: normalised noise for images, unpadded random tokens for text."""
+        shape = shape or self.shape
+        random = np.random.default_rng(seed)
+        if self.signature.inputs == ("x",):
+            image = random.standard_normal(shape, dtype=np.float32)
+            return {"x": image.astype(np.float16) if self.half else image}
+        text = {
+            "input_ids": random.integers(1000, BERT_VOCABULARY, shape),
+            "attention_mask": np.ones(shape, np.int64),
+            "token_type_ids": np.zeros(shape, np.int64),
+        }
+        return {name: text[name] for name in self.signature.inputs}

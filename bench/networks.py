@@ -1,0 +1,141 @@
+"""The benchmark's architectures as PyTorch modules, and their export to ONNX."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from bench.models import Model
+
+Tensors = tuple[torch.Tensor, ...]
+
+
+class Selected(nn.Module):
+    """Gives a network positional inputs and a tuple of the chosen outputs."""
+
+    def __init__(self, network: nn.Module, keys: tuple[str, ...]) -> None:
+        super().__init__()
+        self.network = network
+        self.keys = keys
+
+    def forward(self, *inputs: torch.Tensor) -> Tensors:
+        result = self.network(*inputs)
+        return tuple(result[key] for key in self.keys) if self.keys else (result,)
+
+
+TINY_TRANSFORMER = {
+    "num_hidden_layers": 2,
+    "hidden_size": 128,
+    "num_attention_heads": 2,
+    "intermediate_size": 256,
+}
+
+
+def _resnet50(model: Model) -> nn.Module:
+    from torchvision.models.resnet import Bottleneck, ResNet, resnet50
+
+    network = ResNet(Bottleneck, [2, 1, 1, 1], width_per_group=16) if model.tiny else resnet50()
+    if model.pretrained:
+        from huggingface_hub import hf_hub_download
+        from safetensors.torch import load_file
+
+        weights = hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")
+        network.load_state_dict(load_file(weights))
+    return Selected(network, ())
+
+
+def _transformer(model: Model, kind: Any, hub_name: str, **config: int) -> Any:
+    if model.pretrained:
+        return kind.from_pretrained(hub_name)
+    return kind(kind.config_class(**config, **(TINY_TRANSFORMER if model.tiny else {})))
+
+
+def _bert(model: Model) -> nn.Module:
+    from transformers import BertModel
+
+    network = _transformer(model, BertModel, "google-bert/bert-base-uncased")
+    return Selected(network, ("last_hidden_state", "pooler_output"))
+
+
+def _vit(model: Model) -> nn.Module:
+    from transformers import ViTForImageClassification as ViT
+
+    config = {"num_labels": 1000, "image_size": model.shape[-1]}
+    return Selected(_transformer(model, ViT, "google/vit-base-patch16-224", **config), ("logits",))
+
+
+def _segmentation(name: str) -> nn.Module:
+    from torchvision.models import get_model
+
+    return Selected(get_model(name, weights=None, weights_backbone=None), ("out",))
+
+
+ARCHITECTURES: dict[str, Callable[[Model], nn.Module]] = {
+    "resnet50": _resnet50,
+    "bert": _bert,
+    "vit": _vit,
+    "lraspp": lambda _: _segmentation("lraspp_mobilenet_v3_large"),
+    "deeplabv3": lambda _: _segmentation("deeplabv3_resnet50"),
+}
+
+
+def _calibrate(norm: nn.BatchNorm2d, inputs: Tensors) -> None:
+    # Scale without centring: subtracting each channel's true mean, as training does, makes a
+    # random network chaotic, and it then amplifies rounding errors tenfold.
+    power = inputs[0].square().mean()
+    norm.get_buffer("running_mean").normal_(std=0.05).mul_(power.sqrt())
+    norm.get_buffer("running_var").uniform_(0.8, 1.25).mul_(power)
+
+
+@torch.no_grad()
+def _condition(network: nn.Module) -> None:
+    """Makes random weights behave like trained ones.
+
+    Activations stay near 1, so fp16 neither overflows nor underflows, and no bias or scale is
+    left at 0 or 1, where dropping it would go unnoticed.
+    """
+    for name, module in network.named_modules():
+        if isinstance(module, nn.BatchNorm2d | nn.LayerNorm):
+            ends_residual_branch = name.endswith("bn3")
+            module.weight.uniform_(0.8, 1.2).mul_(0.3 if ends_residual_branch else 1.0)
+        if isinstance(bias := getattr(module, "bias", None), nn.Parameter):
+            bias.normal_(std=0.05)
+    norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
+    if norms:
+        hooks = [norm.register_forward_pre_hook(_calibrate) for norm in norms]
+        network(torch.randn(1, 3, 224, 224))
+        for hook in hooks:
+            hook.remove()
+
+
+def build(model: Model) -> nn.Module:
+    """The model in float32 on the CPU. Equal seeds give equal weights in every process."""
+    torch.manual_seed(model.seed or 0)
+    network = ARCHITECTURES[model.name](model).eval().requires_grad_(False)
+    if not model.pretrained:
+        _condition(network)
+    return network
+
+
+def export(model: Model, path: Path) -> None:
+    """Writes the model as one ONNX file, with PyTorch's default exporter."""
+    signature = model.signature
+    network = build(model)
+    # The exporter would take a batch of 1 for a constant.
+    shape = model.static_shape or (2, *model.shape[1:])
+    example = tuple(torch.from_numpy(array) for array in model.inputs(shape).values())
+    axes = dict(enumerate(signature.dynamic_axes))
+    torch.onnx.export(
+        network.half() if model.half else network,
+        example,
+        path,
+        input_names=signature.inputs,
+        output_names=signature.outputs,
+        dynamic_shapes=None if model.static_shape else ((axes,) * len(example),),
+        external_data=False,
+        verbose=False,
+    )

@@ -1,0 +1,56 @@
+"""The benchmark's command line."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import os
+import sys
+from pathlib import Path
+
+from bench import processes, runners, speed
+from bench.workloads import WORKLOADS
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("./dev bench", description="SnugRT beside its peers.")
+    parser.add_argument("names", nargs="*", help="beginnings of workload names (default: all)")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    peers = "; ".join(f"{device}: {', '.join(names)}" for device, names in runners.PEERS.items())
+    parser.add_argument("--peers", nargs="*", metavar="PEER", help=peers)
+    parser.add_argument("--duration", type=float, default=2.0, help="seconds to time each runner")
+    parser.add_argument("--jobs", type=int, help="peers to build side by side")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    arguments = parser.parse_args()
+
+    if arguments.peers is None:
+        arguments.peers = runners.DEFAULT_PEERS[arguments.device]
+    if unknown := set(arguments.peers) - set(runners.PEERS[arguments.device]):
+        parser.error(f"no such peer on {arguments.device}: {', '.join(sorted(unknown))}")
+    known = [workload.name for workload in WORKLOADS[arguments.device]]
+    for name in arguments.names:
+        if not any(candidate.startswith(name) for candidate in known):
+            parser.error(f"'{name}' begins none of: {', '.join(known)}")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    on_gpu = arguments.device == "cuda"
+    if on_gpu:
+        processes.preload_pytorch()
+    beginnings = tuple(arguments.names) or ""
+    workloads = [w for w in WORKLOADS[arguments.device] if w.name.startswith(beginnings)]
+    jobs = arguments.jobs or (len(os.sched_getaffinity(0)) if on_gpu else 1)
+
+    benchmark = speed.Benchmark(workloads, arguments.device, jobs, arguments.duration)
+    benchmark.run(arguments.peers)
+    benchmark.report()
+    if arguments.json:
+        arguments.json.write_text(json.dumps([*map(dataclasses.asdict, benchmark.results)], indent=1))
+    return 1 if benchmark.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

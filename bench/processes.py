@@ -1,0 +1,66 @@
+"""Runs each measurement in a fresh process, so that none inherits another's memory or threads."""
+
+from __future__ import annotations
+
+import multiprocessing
+import traceback
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from typing import Any
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+
+
+class Failed(Exception):
+    """The job raised an exception, or its process died."""
+
+
+def preload_pytorch() -> None:
+    """Imports PyTorch and the model libraries once, for every process started afterwards."""
+    models = [f"transformers.models.{name}.modeling_{name}" for name in ("bert", "vit")]
+    _CONTEXT.set_forkserver_preload(["bench.networks", "torchvision", *models])
+
+
+def _serve(pipe: Connection, job: Callable[..., Iterator[Any]], arguments: tuple[Any, ...]) -> None:
+    try:
+        for value in job(*arguments):
+            pipe.send(value)
+            if not pipe.recv():
+                break
+    except Exception as error:
+        traceback.print_exc()
+        pipe.send(Failed(f"{type(error).__name__}: {error}"))
+
+
+class Process:
+    """A generator in a child process. It starts at once, and pauses at each `yield`."""
+
+    def __init__(self, job: Callable[..., Iterator[Any]], *arguments: Any) -> None:
+        self._pipe, theirs = _CONTEXT.Pipe()
+        self._process = _CONTEXT.Process(target=_serve, args=(theirs, job, arguments))
+        self._process.start()
+        theirs.close()
+
+    def receive(self) -> Any:
+        """Waits for the next value that the job yields."""
+        try:
+            value = self._pipe.recv()
+        except EOFError:
+            value = Failed("the process died")
+        if isinstance(value, Failed):
+            self._process.join()
+            raise value
+        return value
+
+    def resume(self) -> None:
+        self._pipe.send(True)
+
+    def finish(self) -> None:
+        self._pipe.send(False)
+        self._process.join()
+
+    def result(self) -> Any:
+        """The value of a job that yields only once."""
+        value = self.receive()
+        self.finish()
+        return value

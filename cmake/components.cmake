@@ -1,0 +1,25 @@
+# Each folder under src/ is an object library, so that the shared library and the tests link the same objects.
+
+# Makes snugrt_NAME from every .cc file under the current folder.
+function(snugrt_component name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  add_library(snugrt_${name} OBJECT ${sources})
+  target_include_directories(snugrt_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src
+                                                   ${PROJECT_BINARY_DIR}/src)
+  target_link_libraries(snugrt_${name} PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+  set_property(GLOBAL APPEND PROPERTY snugrt_components snugrt_${name})
+endfunction()
+
+# Makes snugrt, the product, and snugrt_internal, a static library that also shows the internal headers.
+function(snugrt_link_components)
+  get_property(components GLOBAL PROPERTY snugrt_components)
+
+  add_library(snugrt SHARED)
+  add_library(snugrt::snugrt ALIAS snugrt)
+  target_link_libraries(snugrt PRIVATE ${components})
+  target_include_directories(snugrt PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+  target_compile_features(snugrt PUBLIC cxx_std_20)
+
+  add_library(snugrt_internal STATIC EXCLUDE_FROM_ALL)
+  target_link_libraries(snugrt_internal PUBLIC ${components})
+endfunction()

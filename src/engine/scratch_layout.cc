@@ -1,0 +1,52 @@
+#include "engine/scratch_layout.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "sym/transform.h"
+
+namespace snugrt::engine {
+namespace {
+
+std::int64_t aligned_bytes(const Buffer& buffer, std::span<const std::int64_t> symbols) {
+  // Far above any memory, and low enough that sums over all buffers cannot overflow.
+  constexpr std::int64_t kMaxBytes = std::int64_t{1} << 44;
+  const std::int64_t bytes = sym::evaluate(buffer.bytes, symbols);
+  check(bytes >= 0 && bytes <= kMaxBytes, "at these input shapes the result of '{}' would take {} bytes", buffer.name,
+        bytes);
+  return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+}
+
+}  // namespace
+
+ScratchLayout lay_out_scratch(const Program& program, std::span<const std::int64_t> symbols) {
+  ScratchLayout layout{.offsets = std::vector<std::int64_t>(program.buffers.size())};
+  std::vector<std::int64_t> ends(program.buffers.size());
+  for (const BufferId id : program.scratch_order) {
+    const Buffer& buffer = program.buffers[id];
+    for (const BufferId lower : buffer.below) layout.offsets[id] = std::max(layout.offsets[id], ends[lower]);
+    ends[id] = layout.offsets[id] + aligned_bytes(buffer, symbols);
+    layout.bytes = std::max(layout.bytes, ends[id]);
+  }
+  return layout;
+}
+
+ScratchPeak scratch_lower_bound(const Program& program, std::span<const std::int64_t> symbols) {
+  std::vector<std::pair<int, std::int64_t>> changes;
+  for (const BufferId id : program.scratch_order) {
+    const Buffer& buffer = program.buffers[id];
+    const std::int64_t bytes = aligned_bytes(buffer, symbols);
+    changes.emplace_back(buffer.first_step, bytes);
+    changes.emplace_back(buffer.last_step + 1, -bytes);
+  }
+  std::sort(changes.begin(), changes.end());
+  ScratchPeak peak;
+  std::int64_t alive = 0;
+  for (const auto& [step, change] : changes) {
+    alive += change;
+    if (alive > peak.bytes) peak = {alive, step};
+  }
+  return peak;
+}
+
+}  // namespace snugrt::engine

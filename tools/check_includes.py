@@ -32,7 +32,7 @@ LAYERS: dict[str, list[str]] = {
 }
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
-SUFFIXES = {".h", ".cpp", ".cuh", ".cu"}
+SUFFIXES = {".h", ".cc", ".cuh", ".cu"}
 
 
 def layer_of(path: Path) -> str | None:

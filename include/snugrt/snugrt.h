@@ -1,0 +1,8 @@
+#pragma once
+
+// The whole public API. docs/cpp.md is the guide to it.
+
+#include "snugrt/cache.h"
+#include "snugrt/engine.h"
+#include "snugrt/host_function.h"
+#include "snugrt/memory.h"

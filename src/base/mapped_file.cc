@@ -1,0 +1,107 @@
+#include "base/mapped_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "base/error.h"
+
+namespace snugrt {
+namespace {
+
+struct Mapping;
+
+/// Every live mapping, by its end, so that any slice leads back to its file.
+struct Registry {
+  std::mutex mutex;
+  std::map<const std::byte*, const Mapping*> by_end;
+};
+
+Registry& registry() {
+  static auto* const instance = new Registry;  // Never destroyed: a mapping may outlive main.
+  return *instance;
+}
+
+struct Mapping {
+  std::string path;
+  int descriptor = -1;
+  struct stat status {};
+  std::byte* begin = nullptr;
+
+  Mapping() = default;
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping() {
+    if (begin != nullptr) {
+      const std::lock_guard lock(registry().mutex);
+      registry().by_end.erase(begin + status.st_size);
+      munmap(begin, status.st_size);
+    }
+    if (descriptor >= 0) close(descriptor);
+  }
+};
+
+/// The caller's hold on `bytes` keeps the answer alive.
+const Mapping* mapping_of(std::span<const std::byte> bytes) {
+  if (bytes.empty()) return nullptr;
+  const std::lock_guard lock(registry().mutex);
+  const auto found = registry().by_end.upper_bound(bytes.data());
+  return found != registry().by_end.end() && found->second->begin <= bytes.data() ? found->second : nullptr;
+}
+
+}  // namespace
+
+Bytes map_file(const std::string& path) {
+  auto mapping = std::make_shared<Mapping>();
+  mapping->path = path;
+  // O_NONBLOCK, so that a named pipe is refused below and does not hang here.
+  mapping->descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (mapping->descriptor < 0 || fstat(mapping->descriptor, &mapping->status) != 0) {
+    fail("cannot open '{}': {}", path, std::strerror(errno));
+  }
+  check(S_ISREG(mapping->status.st_mode), "cannot read '{}': it is not a regular file", path);
+  const auto size = static_cast<std::size_t>(mapping->status.st_size);
+  if (size == 0) return {};
+
+  void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, mapping->descriptor, 0);
+  if (address == MAP_FAILED) fail("cannot map '{}': {}", path, std::strerror(errno));
+  mapping->begin = static_cast<std::byte*>(address);
+  {
+    const std::lock_guard lock(registry().mutex);
+    registry().by_end[mapping->begin + size] = mapping.get();
+  }
+  return {{mapping->begin, size}, mapping};
+}
+
+void release_pages(std::span<const std::byte> bytes) {
+  const Mapping* mapping = mapping_of(bytes);
+  if (mapping == nullptr) return;
+  // A page fault also maps the cached pages around it, up to a huge page's worth.
+  constexpr std::size_t kFaultReach = std::size_t{2} << 20;
+  const auto offset = static_cast<std::size_t>(bytes.data() - mapping->begin);
+  const std::size_t first = (offset - std::min(offset, kFaultReach)) / kFaultReach * kFaultReach;
+  const std::size_t last = std::min<std::size_t>(offset + bytes.size() + kFaultReach, mapping->status.st_size);
+  madvise(mapping->begin + first, last - first, MADV_DONTNEED);
+}
+
+void check_unchanged(std::span<const std::byte> bytes) {
+  const Mapping* mapping = mapping_of(bytes);
+  if (mapping == nullptr) return;
+  const struct stat& then = mapping->status;
+  struct stat now {};
+  check(fstat(mapping->descriptor, &now) == 0 && now.st_size == then.st_size &&
+            now.st_mtim.tv_sec == then.st_mtim.tv_sec && now.st_mtim.tv_nsec == then.st_mtim.tv_nsec,
+        "'{}' has changed since it was opened; compile or load it again", mapping->path);
+}
+
+bool is_mapped(std::span<const std::byte> bytes) { return mapping_of(bytes) != nullptr; }
+
+}  // namespace snugrt

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "base/bytes.h"
+
+namespace snugrt {
+
+/// The whole of a regular file, mapped read-only until the last slice of it goes. Throws Error naming the path and
+/// the cause. Replacing or deleting the file afterwards does no harm; writing into it does, see check_unchanged.
+Bytes map_file(const std::string& path);
+
+/// Takes the pages under `bytes` out of the process's resident memory; a later read brings them back.
+/// Does nothing unless `bytes` lies in a file from map_file.
+void release_pages(std::span<const std::byte> bytes);
+
+/// Throws Error if `bytes` lies in a file from map_file that has been written to since it was mapped.
+void check_unchanged(std::span<const std::byte> bytes);
+
+/// Whether `bytes` lies in a file from map_file.
+bool is_mapped(std::span<const std::byte> bytes);
+
+}  // namespace snugrt

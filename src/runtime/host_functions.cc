@@ -1,0 +1,35 @@
+#include "runtime/host_functions.h"
+
+#include <map>
+#include <mutex>
+
+#include "base/error.h"
+
+namespace snugrt {
+namespace {
+
+struct Registry {
+  std::mutex mutex;
+  std::map<std::string, HostFunction> functions;
+};
+
+Registry& registry() {
+  static auto* const instance = new Registry;  // Never destroyed: a function may belong to an interpreter now gone.
+  return *instance;
+}
+
+}  // namespace
+
+void register_host_function(const std::string& name, HostFunction function) {
+  const std::lock_guard lock(registry().mutex);
+  registry().functions[name] = std::move(function);
+}
+
+HostFunction runtime::find_host_function(const std::string& name) {
+  const std::lock_guard lock(registry().mutex);
+  const auto found = registry().functions.find(name);
+  check(found != registry().functions.end(), "the model calls the host function '{}', which is not registered", name);
+  return found->second;
+}
+
+}  // namespace snugrt

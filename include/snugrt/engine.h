@@ -48,6 +48,7 @@ class SNUGRT_API Engine {
   std::string target() const;
   /// As in CompileOptions.
   std::string precision() const;
+  Shapes tuned_shapes() const;
   /// True if nothing had to be compiled.
   bool cache_hit() const;
   /// Otherwise, why it had to be.

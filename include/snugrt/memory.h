@@ -46,6 +46,13 @@ SNUGRT_API void trim(std::string_view device = "auto");
 /// Such as "NVIDIA H100 80GB HBM3".
 SNUGRT_API std::string describe_device(std::string_view device = "auto");
 
+/// What CompileOptions::target would be for the device: "cpu", "sm_90a", ...
+SNUGRT_API std::string target_of(std::string_view device = "auto");
+
+/// Lowers what the driver sets aside for kernels' stacks and heap. It holds for the whole process, so it is for
+/// programs in which nothing else uses the GPU. It does nothing for the CPU.
+SNUGRT_API void shrink_gpu_context(std::string_view device = "auto");
+
 /// "8GiB", "1.5 GB", "4096". Throws Error for anything else.
 SNUGRT_API std::int64_t parse_bytes(std::string_view text);
 /// "12.3 MiB"

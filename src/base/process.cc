@@ -2,12 +2,15 @@
 
 #include <link.h>
 #include <malloc.h>
+#include <pthread.h>
 
 #include <cstdio>
 #include <cstdlib>
 
 namespace snugrt {
 namespace {
+
+bool forked = false;
 
 /// The value of a line such as "VmRSS:   1234 kB" in a file under /proc, or zero.
 std::int64_t bytes_listed(const char* path, std::string_view label) {
@@ -48,6 +51,12 @@ SystemMemory system_memory() {
 }
 
 void trim_heap() { malloc_trim(0); }
+
+void watch_for_fork() {
+  [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+}
+
+bool is_forked_child() { return forked; }
 
 std::string environment_variable(const char* name) {
   const char* value = std::getenv(name);

@@ -22,6 +22,11 @@ SystemMemory system_memory();
 /// Hands the C library's free heap back to the system.
 void trim_heap();
 
+/// From this call on, is_forked_child is true in the children that fork makes.
+void watch_for_fork();
+/// Such a child has none of the parent's threads, and its locks may be held for ever.
+bool is_forked_child();
+
 /// Empty if the variable is not set.
 std::string environment_variable(const char* name);
 

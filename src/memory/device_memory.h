@@ -23,13 +23,14 @@ class DeviceMemory {
   /// Waits for all work on the device, on every stream. Called before unmapping.
   virtual void drain() noexcept = 0;
 
-  struct Usage {
+  struct Capacity {
     std::int64_t total_bytes = 0;
     std::int64_t free_bytes = 0;
-    /// What the driver or the OS charges to this process, its own overhead included.
-    std::int64_t process_bytes = 0;
   };
-  virtual Usage usage() const = 0;
+  /// Asked before each large allocation.
+  virtual Capacity capacity() const = 0;
+  /// What the driver or the OS charges to this process, its own overhead included. Asked only for reports.
+  virtual std::int64_t process_bytes() const = 0;
 };
 
 }  // namespace snugrt::memory

@@ -98,6 +98,8 @@ class Device : public memory::DeviceMemory {
 
   /// Drops what the device keeps only for speed, such as cached primitives.
   virtual void trim() {}
+  /// See snugrt::shrink_gpu_context.
+  virtual void shrink_context() {}
 };
 
 }  // namespace snugrt::runtime

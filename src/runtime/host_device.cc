@@ -35,10 +35,12 @@ bool HostDevice::map(std::byte* address, std::int64_t bytes) { return commit_pag
 
 void HostDevice::unmap(std::byte* address, std::int64_t bytes) noexcept { decommit_pages(address, bytes); }
 
-Device::Usage HostDevice::usage() const {
+Device::Capacity HostDevice::capacity() const {
   const SystemMemory system = system_memory();
-  return {system.total_bytes, system.available_bytes, process_memory().resident_bytes};
+  return {system.total_bytes, system.available_bytes};
 }
+
+std::int64_t HostDevice::process_bytes() const { return process_memory().resident_bytes; }
 
 std::byte* HostDevice::allocate_host(std::int64_t bytes) { return new std::byte[bytes]; }
 

@@ -18,7 +18,8 @@ class HostDevice : public Device {
   bool map(std::byte* address, std::int64_t bytes) override;
   void unmap(std::byte* address, std::int64_t bytes) noexcept override;
   void drain() noexcept override {}
-  Usage usage() const override;
+  Capacity capacity() const override;
+  std::int64_t process_bytes() const override;
 
   std::byte* allocate_host(std::int64_t bytes) override;
   void free_host(std::byte* address, std::int64_t bytes) noexcept override;

@@ -175,6 +175,11 @@ __device__ __forceinline__ u64 matrix_descriptor(u32 address, int panel_bytes = 
   return kHigh | static_cast<u32>(panel_bytes / 16) << 16 | (address & 0x3ffff) >> 4;
 }
 
+/// The same as adding, but in 32 bits, since the address never carries.
+__device__ __forceinline__ u64 advance_descriptor(u64 descriptor, u32 sixteenths) {
+  return (descriptor & ~0xffffffffULL) | (static_cast<u32>(descriptor) + sixteenths);
+}
+
 /// Precedes the first wgmma, and any whose registers other instructions have touched.
 __device__ __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ __forceinline__ void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

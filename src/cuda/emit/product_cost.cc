@@ -1,0 +1,162 @@
+#include "cuda/emit/product_cost.h"
+
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+#include <utility>
+
+#include "base/arithmetic.h"
+
+namespace snugrt::cuda {
+namespace {
+
+constexpr double kCyclesPerMicrosecond = 1750;
+
+/// The time of activities that overlap imperfectly: their sum at power 1, and the longest as the power grows.
+double overlapped(double power, std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double time : times) sum += std::pow(time, power);
+  return std::pow(sum, 1 / power);
+}
+
+double count(std::int64_t extent, int tile) { return static_cast<double>(ceil_div<std::int64_t>(extent, tile)); }
+
+/// A cluster lies within one group of 16 or 18 multiprocessors, so large ones leave some unused.
+int usable_multiprocessors(const Tactic& tactic, const Gpu& gpu) {
+  return tactic.cluster() <= 2 ? gpu.multiprocessors : gpu.multiprocessors * 10 / 11;
+}
+
+/// One tactic on one problem. Times are in cycles.
+class Estimate {
+ public:
+  Estimate(const ProductProblem& problem, const Tactic& tactic, const Gpu& gpu, const CostConstants& constants)
+      : problem_(problem),
+        tactic_(tactic),
+        gpu_(gpu),
+        c_(constants),
+        row_(tactic.tile_k * bytes_of(problem.type)),
+        steps_(static_cast<double>(steps_of(tactic, problem))),
+        rows_(static_cast<double>(std::min<std::int64_t>(problem.m, tactic.tile_m))),
+        blocks_(static_cast<double>(problem.groups) * count(problem.m, tactic.tile_m * tactic.cluster_m) *
+                count(problem.n, tactic.tile_n * tactic.cluster_n) * tactic.cluster()) {
+    const double mean = blocks_ / usable_multiprocessors(tactic, gpu);
+    turns_ = std::max(1.0, mean + std::min(c_.rounding, 1.0) * (std::ceil(mean) - mean));
+    together_ = std::min<double>(turns_, tactic.residents);
+  }
+
+  double total() const {
+    // The next kernel's blocks can start, and fetch their weights, only beside this one's.
+    const bool leaves_room = tactic_.residents > std::ceil(turns_) && tactic_.persistent == 0;
+    const double start = c_.launch + (leaves_room ? 0 : c_.exposed_start) +
+                         (tactic_.cluster() > 1 ? c_.cluster_launch : 0) +
+                         (tactic_.early_launch != 0 ? 0 : c_.late_launch);
+    const double early = leaves_room && problem_.b.constant ? std::min(tactic_.stages / steps_, 1.0) : 0;
+    const double loop = steps_ * step(1 - std::min(c_.early_weights, 1.0) * early);
+    const int workers = tactic_.threads() / 32 - tactic_.loaders;
+    const double tail = handover() + epilogue(workers);
+
+    double work = 0;
+    if (tactic_.persistent != 0) {
+      const double tile = overlapped(c_.overlap, {loop + handover(), epilogue(tactic_.epilogue_warps) / together_});
+      work = (turns_ - 1) * tile + loop + tail;
+    } else {
+      const double power = 1 + c_.resident_overlap * (together_ - 1);
+      work = (turns_ - 1) * overlapped(power, {loop, (tail + c_.block_start) / together_}) + loop + tail;
+    }
+    return start + overlapped(c_.overlap, {work, memory()});
+  }
+
+ private:
+  /// One step of one block, when only the share `late` of its weights has yet to come.
+  double step(double late) const {
+    const double a = rows_ * (row_ / c_.load_rate + (problem_.rank > 0 ? c_.pixel_per_row : c_.load_per_row));
+    const double b = tactic_.tile_n * (row_ / c_.load_rate + c_.load_per_row) * late;
+    const auto share = [&](int sharers) { return sharers > 1 ? c_.multicast_share : 1; };
+    const double from_l2 = row_ * (rows_ * share(tactic_.cluster_n) + tactic_.tile_n * late * share(tactic_.cluster_m));
+    const double l2 = from_l2 * std::min(blocks_ / gpu_.multiprocessors, 1.0) * 132 / c_.l2_rate;
+    const double latency = steps_ > tactic_.stages || tactic_.persistent != 0 ? c_.latency / (tactic_.stages - 1) : 0;
+    return overlapped(c_.overlap, {math(), a + b + copies(), l2, std::max(latency, c_.step) / together_});
+  }
+
+  double math() const {
+    if (tactic_.wgmma != 0) {
+      const double one = std::max(tactic_.tile_n / 2.0, c_.math_base + c_.math_per_column * tactic_.tile_n);
+      return c_.math * one * count(tactic_.tile_m, 64) * row_ / 32 + (tactic_.warps_m == 4 ? c_.lone_consumer : 0);
+    }
+    // Multiply-adds a cycle. Each warp also reads its rows and columns of the stage, at 128 bytes a cycle.
+    const int tensor_rate = (gpu_.capability == 80 || gpu_.capability == 90 ? 2048 : 1024) / bytes_of(problem_.type);
+    const double rate = problem_.type == Operand::F32 ? 90 : tensor_rate;
+    const double reads = (tactic_.tile_m * tactic_.warps_n + tactic_.tile_n * tactic_.warps_m) * row_ / 128;
+    return overlapped(2, {tactic_.tile_m * tactic_.tile_n * tactic_.tile_k / rate, reads});
+  }
+
+  /// Issuing cp.async, at about two cycles for each of a warp's.
+  double copies() const {
+    if (tactic_.wgmma != 0) return 0;
+    return (tactic_.tile_m * 1.0 / problem_.a.vector + tactic_.tile_n * 1.0 / problem_.b.vector) * tactic_.tile_k / 16;
+  }
+
+  /// From the accumulators to the staging.
+  double handover() const {
+    const double bytes = rows_ * tactic_.tile_n * (tactic_.half_staging != 0 ? 2 : 4);
+    if (tactic_.wgmma == 0 || tactic_.split == 1) return c_.drain + bytes / c_.staging_rate;
+    return c_.drain + c_.exchange_latency + bytes / c_.exchange_rate + (tactic_.overlay != 0 ? c_.overlay_latency : 0);
+  }
+
+  double epilogue(int warps) const {
+    const double results = rows_ * tactic_.tile_n / (tactic_.wgmma != 0 ? tactic_.split : 1);
+    const double effort = c_.epilogue_base * 8 / problem_.run + c_.epilogue_effort * problem_.epilogue_effort;
+    const double issue = results * effort / 128 * (1 + c_.epilogue_warps / warps);
+    const double traffic = results * (problem_.loaded_bytes + problem_.stored_bytes) / c_.epilogue_rate;
+    const double batches = std::ceil(results / (32.0 * warps * problem_.run * tactic_.run_batch));
+    return overlapped(c_.overlap, {issue, traffic, problem_.loaded_bytes > 0 ? (batches - 1) * c_.batch_latency : 0});
+  }
+
+  /// Each operand and result once: weights from DRAM, and the rest too unless it fits L2.
+  double memory() const {
+    const auto bytes = [&](std::int64_t a, std::int64_t b, int each) {
+      return static_cast<double>(problem_.groups) * static_cast<double>(a) * static_cast<double>(b) * each;
+    };
+    const double weights = bytes(problem_.n, problem_.k * problem_.taps, bytes_of(problem_.type));
+    const double rest = bytes(problem_.m, problem_.k, bytes_of(problem_.type)) +
+                        bytes(problem_.m, problem_.n, problem_.loaded_bytes + problem_.stored_bytes);
+    return weights / c_.memory_rate +
+           rest / (2 * rest < static_cast<double>(gpu_.l2_bytes) ? c_.cached_rate : c_.memory_rate);
+  }
+
+  const ProductProblem& problem_;
+  const Tactic& tactic_;
+  const Gpu& gpu_;
+  const CostConstants& c_;
+  double row_;  ///< A stage's bytes along K.
+  double steps_;
+  double rows_;
+  double blocks_;        ///< Or tiles, if blocks are persistent.
+  double turns_ = 1;     ///< How many of them the busiest multiprocessor gets.
+  double together_ = 1;  ///< How many it runs at once.
+};
+
+}  // namespace
+
+int concurrent_clusters(const Tactic& tactic, const Gpu& gpu) {
+  return usable_multiprocessors(tactic, gpu) / tactic.cluster() * tactic.residents;
+}
+
+double estimated_microseconds(const ProductProblem& problem, const Tactic& tactic, const Gpu& gpu,
+                              const CostConstants& constants) {
+  return Estimate(problem, tactic, gpu, constants).total() / kCyclesPerMicrosecond;
+}
+
+std::vector<Tactic> ranked_tactics(const ProductProblem& problem, const Gpu& gpu) {
+  std::vector<Tactic> tactics = tactics_for(problem, gpu);
+  std::vector<std::pair<double, std::size_t>> order;
+  order.reserve(tactics.size());
+  for (const Tactic& tactic : tactics) order.emplace_back(estimated_microseconds(problem, tactic, gpu), order.size());
+  std::ranges::sort(order);
+  std::vector<Tactic> ranked;
+  ranked.reserve(order.size());
+  for (const auto& [time, position] : order) ranked.push_back(tactics[position]);
+  return ranked;
+}
+
+}  // namespace snugrt::cuda

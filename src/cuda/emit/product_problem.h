@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "cuda/emit/wgmma_source.h"
+
+namespace snugrt::cuda {
+
+/// How an operand can be read.
+struct OperandAccess {
+  bool along_k = true;  ///< Contiguous along K, if along anything.
+  int vector = 1;       ///< The elements in the widest copy that is always aligned.
+  bool constant = false;
+};
+
+/// All that the choice of a tactic depends on: a MatMul or a Conv at the shapes to tune for.
+struct ProductProblem {
+  Operand type = Operand::F16;
+  std::int64_t groups = 1;
+  std::int64_t m = 1;
+  std::int64_t n = 1;
+  std::int64_t k = 1;  ///< Of one tap.
+  std::int64_t taps = 1;
+  int rank = 0;  ///< A convolution's spatial axes.
+  OperandAccess a;
+  OperandAccess b;
+  bool fits_tma = false;
+  /// Grouped channels leave no zeros after them, so a tile's depth must divide k.
+  bool exact_depth = false;
+  /// The model rounds results to the operands' type, so the kernel may do so before its epilogue.
+  bool half_result = false;
+
+  int run = 8;              ///< The adjacent columns that one call of the epilogue takes.
+  int loaded_bytes = 0;     ///< By the epilogue, for each result, from tensors that vary along m.
+  int stored_bytes = 2;     ///< Likewise.
+  int epilogue_effort = 0;  ///< About how many instructions it runs for each result.
+};
+
+/// One line that tells problems apart.
+std::string to_string(const ProductProblem& problem);
+
+}  // namespace snugrt::cuda

@@ -1,0 +1,232 @@
+// What the two product kernels share: the problem's description, and the epilogue.
+//
+// Each takes a generated class of constants, with these members:
+//   kType, kTileM, kTileN, kTileK, kStages   the operands' type, and a block's tile and pipeline depth
+//   kSplit               how many partial sums make up each result; they are added in a fixed order
+//   kRank                the spatial axes of a convolution; 0 for a matrix product
+//   kAAlongK, kBAlongK   whether the operand is contiguous along K, rather than along M or N
+//   kRunBatch            for how many rows at once a thread of the epilogue loads
+#pragma once
+
+#include "ptx.cuh"
+
+namespace product {
+
+using namespace ptx;
+
+template <bool kFirst, typename First, typename Second>
+struct Choice {
+  using Type = First;
+};
+template <typename First, typename Second>
+struct Choice<false, First, Second> {
+  using Type = Second;
+};
+template <bool kFirst, typename First, typename Second>
+using Either = typename Choice<kFirst, First, Second>::Type;
+
+/// `groups` products of m x k by k x n. In a convolution, k and n count the input and output channels of one group.
+struct Sizes {
+  int groups, m, n, k;
+};
+
+/// One spatial axis of a convolution.
+struct Axis {
+  int input, output, taps, stride, dilation, pad;
+};
+
+template <int kRank>
+struct Window {
+  Axis axes[greatest(kRank, 1)];
+
+  __device__ __forceinline__ int taps() const {
+    int count = 1;
+#pragma unroll
+    for (int i = 0; i < kRank; ++i) count *= axes[i].taps;
+    return count;
+  }
+
+  /// Finds the input position of the first tap of output pixel `m`, and returns its image.
+  __device__ __forceinline__ int locate(u32 m, int (&corner)[greatest(kRank, 1)]) const {
+#pragma unroll
+    for (int i = kRank - 1; i >= 0; --i) {
+      corner[i] = static_cast<int>(m % axes[i].output) * axes[i].stride - axes[i].pad;
+      m /= axes[i].output;
+    }
+    return m;
+  }
+
+  /// How far tap number `tap` lies from the first one.
+  template <typename T>
+  __device__ __forceinline__ void tap_offset(u32 tap, T (&offset)[greatest(kRank, 1)]) const {
+#pragma unroll
+    for (int i = kRank - 1; i >= 0; --i) {
+      offset[i] = (i == 0 ? tap : tap % axes[i].taps) * axes[i].dilation;
+      tap /= axes[i].taps;
+    }
+  }
+};
+
+/// `hook` is the epilogue over (g, m, n), as cuda/emit/hook.h describes it.
+template <typename Constants, typename Hook>
+struct Problem : Constants {
+  using Loads = typename Hook::Loads;
+  static constexpr int kRun = Hook::kWidth;
+
+  Sizes sizes;
+  Window<Constants::kRank> window;
+  Hook hook;
+};
+
+/// The first row and column of a tile.
+struct Tile {
+  int g, m, n;
+};
+
+/// Numbers tiles so that those in flight together form a compact patch, and share their operands in L2.
+template <int kRows, int kColumns>
+struct TileOrder {
+  static constexpr int kBand = ceil_div(2048, kRows);
+  u32 down, across, count;
+
+  __device__ __forceinline__ explicit TileOrder(const Sizes& sizes)
+      : down(ceil_div(sizes.m, kRows)), across(ceil_div(sizes.n, kColumns)), count(down * across * sizes.groups) {}
+
+  __device__ __forceinline__ Tile operator[](u32 index) const {
+    const u32 g = index / (down * across);
+    index -= g * (down * across);
+    const u32 top = index / (kBand * across) * kBand;
+    index -= top * across;
+    const u32 column = down - top >= kBand ? index / kBand : index / greatest(down % kBand, 1);
+    const u32 row = top + index - column * least(down - top, kBand);
+    return {static_cast<int>(g), static_cast<int>(row * kRows), static_cast<int>(column * kColumns)};
+  }
+};
+
+/// Sums on their way from the tensor cores' layout to the epilogue's: kSlices partial sums of each, as floats.
+///
+/// A lane's four sums of one row within 16 columns lie together, and the two rows of a pair share 128 bytes. The
+/// exclusive-ors spread both the writers and the readers over all banks.
+template <int kRows, int kColumns, int kSlices>
+struct FloatStaging {
+  static constexpr int kSliceBytes = kRows * kColumns * 4;
+
+  /// Where columns 2 quad, 2 quad + 1, 2 quad + 8 and 2 quad + 9 of a row's 16-column `group` go.
+  static __device__ __forceinline__ u32 offset(u32 row, u32 group, u32 quad) {
+    const u32 twist = (group >> 1 ^ (row & 1) << 1 ^ (row >> 1 & 1)) & 3;
+    return (row / 2 * (kColumns / 16) + group) * 128 + ((row ^ group) & 1) * 64 + (quad ^ twist) * 16;
+  }
+
+  /// From the eight accumulators that a lane has of a 16x16 tile, those of its upper (0) or lower (1) row.
+  static __device__ __forceinline__ float4 row_of(const float* tile, int half) {
+    return make_float4(tile[2 * half], tile[2 * half + 1], tile[2 * half + 4], tile[2 * half + 5]);
+  }
+
+  template <int kRun>
+  static __device__ __forceinline__ void read(const char* staging, u32 row, u32 column, float (&sums)[kRun]) {
+#pragma unroll
+    for (int i = 0; i < kRun; i += 2) {
+      const char* at = staging + offset(row, column / 16, (column % 8 + i) / 2) + (column & 8);
+      float2 pair = *reinterpret_cast<const float2*>(at);
+#pragma unroll
+      for (int slice = 1; slice < kSlices; ++slice) {
+        const float2 part = *reinterpret_cast<const float2*>(at + slice * kSliceBytes);
+        pair.x += part.x;
+        pair.y += part.y;
+      }
+      if constexpr (kRun == 1) {
+        sums[0] = column % 2 == 0 ? pair.x : pair.y;
+      } else {
+        sums[i] = pair.x;
+        sums[i + 1] = pair.y;
+      }
+    }
+  }
+};
+
+/// The same in half the space, for sums that the model itself would round to 16 bits.
+template <int kColumns, Operand kType>
+struct HalfStaging {
+  static constexpr int kPitch = kColumns * 2 + 16;
+
+  template <int kRun>
+  static __device__ __forceinline__ void read(const char* staging, u32 row, u32 column, float (&sums)[kRun]) {
+    struct alignas(greatest(kRun, 2) * 2) Pairs {
+      u32 at[ceil_div(kRun, 2)];
+    };
+    const Pairs pairs = *reinterpret_cast<const Pairs*>(staging + row * kPitch + column / 2 * 4);
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) sums[i] = unpack<kType>(pairs.at[i / 2], kRun == 1 ? column % 2 : i % 2);
+  }
+};
+
+/// One of kThreads threads that run the hook over the first `rows` (at most kRows) staged rows, which start at `tile`.
+/// It keeps to one run of columns, so that what depends on the column alone is loaded once, and its loads go a batch
+/// ahead of their use. Call load_constants(), load() and finish() in turn, each as early as its inputs allow.
+template <typename P, typename Staging, int kRows, int kThreads>
+class Epilogue {
+ public:
+  __device__ __forceinline__ Epilogue(const P& p, const Tile& tile, int rows, u32 thread)
+      : p_(p), tile_(tile), rows_(rows), top_(thread / kAcross), column_(thread % kAcross * P::kRun) {
+    columns_ = top_ < least(kDown, rows) ? least(P::kTileN, p.sizes.n - tile.n) : 0;
+    if constexpr (P::kRank > 0) tile_ = {0, tile.m, tile.g * p.sizes.n + tile.n};
+  }
+
+  __device__ __forceinline__ void load_constants() {
+    if (column_ < columns_) load_batch<true, false>(top_);
+  }
+  __device__ __forceinline__ void load() {
+    if (column_ < columns_) load_batch<false, true>(top_);
+  }
+
+  __device__ __forceinline__ void finish(const char* staging) {
+    if (column_ >= columns_) return;
+#pragma unroll 1
+    while (true) {
+      finish_column(staging);
+      column_ += kAcross * P::kRun;
+      if (kAcross * P::kRun >= P::kTileN || column_ >= columns_) return;
+      load_batch<true, true>(top_);
+    }
+  }
+
+ private:
+  static constexpr int kAcross = least(P::kTileN / P::kRun, kThreads);
+  static constexpr int kDown = least(kThreads / kAcross, kRows);
+  static constexpr int kBatches = ceil_div(ceil_div(kRows, kDown), P::kRunBatch);
+  static constexpr int kBatch = ceil_div(ceil_div(kRows, kDown), kBatches);
+
+  template <bool kConstants, bool kOthers>
+  __device__ __forceinline__ void load_batch(int first) {
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int m = tile_.m + least(first + i * kDown, rows_ - 1);
+      if constexpr (kConstants) p_.hook.load_constants(ahead_[i], tile_.g, m, tile_.n + column_);
+      if constexpr (kOthers) p_.hook.load(ahead_[i], tile_.g, m, tile_.n + column_);
+    }
+  }
+
+  __device__ __forceinline__ void finish_column(const char* staging) {
+    int first = top_;
+#pragma unroll 1
+    do {
+      typename P::Loads loads[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) loads[i] = ahead_[i];
+      if (kBatches > 1 && first + kBatch * kDown < rows_) load_batch<true, true>(first + kBatch * kDown);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i, first += kDown) {
+        float sums[P::kRun];
+        Staging::read(staging, least(first, kRows - 1), column_, sums);
+        if (first < rows_) p_.hook.finish(loads[i], sums, tile_.g, tile_.m + first, tile_.n + column_);
+      }
+    } while (kBatches > 1 && first < rows_);
+  }
+
+  const P& p_;
+  Tile tile_;
+  int rows_, top_, column_, columns_;
+  typename P::Loads ahead_[kBatch];
+};
+
+}  // namespace product

@@ -1,0 +1,266 @@
+// Matrix products and convolutions on Hopper. A block's warps have three roles, joined by barriers in shared memory:
+// loaders fill a ring of stages through TMA, consumer warpgroups multiply, and epilogue warps finish one tile while the
+// consumers are on the next. Consumers and epilogue warps finish a block's last tile together.
+//
+// Beyond what product.cuh lists, the constants are:
+//   kConsumers, kEpilogueWarps, kLoaders   consumers stack along M; a tile of under 64 rows leaves some of one unused
+//   kClusterM, kClusterN    the blocks of a cluster take neighbouring tiles, and each loads a part of what they share.
+//                           Or, with kSplit > 1, they take one tile and divide its K.
+//   kPersistent             a block may get several tiles
+//   kStagingOffset, kBarrierOffset   in shared memory. At 0, the staging overlays the stages.
+//   kHalfStaging, kAConstant, kBConstant, kABatched, kBBatched, kSkipsTaps, kEarlyLaunch
+//   wgmma()                 see cuda/emit/wgmma_source.h
+#pragma once
+
+#include "product_wgmma_block.cuh"
+
+namespace product {
+
+/// The work of the one thread that loads A, B or both. A loader of constants alone does not wait for the previous
+/// kernel: it fills the ring at once, and calls what does not fit yet into L2.
+template <bool kLoadsA, bool kLoadsB, typename P>
+__device__ __forceinline__ void load_operands(const WgmmaBlock<P>& block, const TensorMap& a, const TensorMap& b) {
+  using A = typename WgmmaBlock<P>::A;
+  using B = typename WgmmaBlock<P>::B;
+  constexpr bool kWaits = (kLoadsA && !P::kAConstant) || (kLoadsB && !P::kBConstant);
+  constexpr bool kPrefetches = kLoadsB && !kWaits && P::kBAlongK && !P::kPersistent;
+  constexpr int kPrefetchSteps = ceil_div(96 * 1024, B::kBytes);
+  const P& p = block.p;
+  const int a_share = block.rank() / P::kClusterM % P::kClusterN;
+  const int b_share = block.rank() % P::kClusterM;
+
+  Ring<P::kStages> ring;
+  block.for_each_job([&](const Job& job, bool) {
+    const Tile& tile = job.tile;
+    int corner[greatest(P::kRank, 1)];
+    const int image = p.window.locate(tile.m + a_share * A::kShare, corner);
+    const int n = tile.n + (P::kRank > 0 ? tile.g * p.sizes.n : 0);
+    const auto tap_of = [&](u32 step) -> int { return P::kRank > 0 ? step / block.steps_a_tap() : 0; };
+    const auto k_of = [&](int step) -> int { return (step - tap_of(step) * block.steps_a_tap()) * P::kTileK; };
+    const auto plane_of = [&](int step) { return P::kRank == 0 && P::kBBatched ? tile.g : tap_of(step); };
+    if constexpr (kWaits) wait_for_previous_kernel();
+
+#pragma unroll 1
+    for (int step = job.begin; step < job.end; ++step, ring.advance()) {
+      if (kPrefetches && step == job.begin + P::kStages) {
+        // The blocks above and below this one want the same weights, so they take turns.
+        int ahead = step + tile.m / (P::kTileM * P::kClusterM);
+#pragma unroll 1
+        for (int i = 0; i < kPrefetchSteps && ahead < job.end; ++i, ahead += block.order.down) {
+          prefetch_box(b, k_of(ahead), n + b_share * B::kShare, plane_of(ahead));
+        }
+      }
+      const u32 stage = block.base + ring.stage * block.kStageBytes;
+      const u32 full = block.full(ring.stage);
+      barrier_wait(block.empty(ring.stage), ring.parity ^ 1);
+      barrier_arrive_expecting(full, kLoadsA * A::kBytes + kLoadsB * B::kBytes);
+      if constexpr (kLoadsA && P::kRank == 0) {
+        A::load(stage, a, full, a_share, tile.m, k_of(step), P::kABatched ? tile.g : 0);
+      } else if constexpr (kLoadsA) {
+        unsigned short offset[P::kRank];
+        p.window.tap_offset(tap_of(step), offset);
+        load_pixels<P::kClusterN>(stage + a_share * A::kShare * A::kRowBytes, a, full, tile.g * p.sizes.k + k_of(step),
+                                  image, corner, offset);
+      }
+      if constexpr (kLoadsB) B::load(stage + A::kSpace, b, full, b_share, n, k_of(step), plane_of(step));
+    }
+  });
+
+  // The block must outlive the other blocks' arrivals on its barriers.
+  for (int i = 0; kLoadsA && block.kSharers > 1 && i < P::kStages; ++i, ring.advance()) {
+    barrier_wait(block.empty(ring.stage), ring.parity ^ 1);
+  }
+}
+
+/// The work of consumer and epilogue warps.
+template <typename P>
+class WgmmaWorker {
+ public:
+  __device__ __forceinline__ WgmmaWorker(const WgmmaBlock<P>& block, int warp) : block_(block), warp_(warp) {}
+
+  __device__ __forceinline__ void run() {
+    const bool consumer = P::kEpilogueWarps == 0 || warp_ < Block::kConsumerWarps;
+    Job last_job;
+    if constexpr (!P::kPersistent) {
+      last_job = block_.job(blockIdx.x / Block::kCluster);
+    } else if (consumer) {
+      block_.for_each_job([&](const Job& job, bool last) {
+        multiply(last_job = job);
+        if (!last) parity_ ^= 1;
+      });
+    } else {
+      block_.for_each_job([&](const Job& job, bool last) {
+        last_job = job;
+        if (last) return;
+        finish<P::kEpilogueWarps>(job.tile, threadIdx.x - Block::kConsumerWarps * 32, [] {});
+        barrier_arrive(block_.staging_empty());
+        parity_ ^= 1;
+      });
+    }
+    finish<Block::kConsumerWarps + P::kEpilogueWarps>(last_job.tile, threadIdx.x, [&] {
+      if constexpr (!P::kEarlyLaunch) allow_next_kernel();
+      if (!P::kPersistent && consumer) multiply(last_job);
+    });
+  }
+
+ private:
+  using Block = WgmmaBlock<P>;
+  using A = typename Block::A;
+  using B = typename Block::B;
+  static constexpr int kSlabs = ceil_div(P::kTileM, 64 * P::kConsumers);  // Of 64 rows, for each consumer.
+  static constexpr int kSlabBytes = 64 * P::kTileK * A::kElement;
+  /// With split K, each block of the cluster finishes this many of the tile's rows.
+  static constexpr int kOwnRows = round_up(ceil_div(P::kTileM, P::kSplit), 2);
+  using Floats = FloatStaging<kOwnRows, P::kTileN, P::kSplit>;
+  using Halves = HalfStaging<P::kTileN, P::kType>;
+  using Sums = float[kSlabs][P::kTileN / 2];
+
+  __device__ __forceinline__ void release(int stage) const {
+    if constexpr (Block::kSharers == 1) {
+      if (lane_index() == 0) barrier_arrive(block_.empty(stage));
+    } else {
+      if (lane_index() < Block::kSharers) barrier_arrive_in_block(block_.empty(stage), lane_index());
+    }
+  }
+
+  __device__ __forceinline__ void accumulate(Sums& sums, int steps) {
+    const u64 a = A::descriptor(block_.base + warp_ / 4 * kSlabs * kSlabBytes);
+    const u64 b = B::descriptor(block_.base + A::kSpace);
+    int previous = 0;
+    int step = 0;
+#pragma unroll 1
+    do {
+      const u32 stage = ring_.stage * (Block::kStageBytes / 16);
+      barrier_wait(block_.full(ring_.stage), ring_.parity);
+      wgmma_fence();
+#pragma unroll
+      for (int k = 0; k < P::kTileK * A::kElement / 32; ++k) {
+#pragma unroll
+        for (int slab = 0; slab < kSlabs; ++slab) {
+          P::wgmma(sums[slab], advance_descriptor(a, stage + (slab * kSlabBytes + k * A::kStepBytes) / 16),
+                   advance_descriptor(b, stage + k * B::kStepBytes / 16), k > 0 || step > 0);
+        }
+      }
+      wgmma_commit();
+      wgmma_wait<1>();
+      if (step > 0) release(previous);
+      previous = ring_.stage;
+      ring_.advance();
+    } while (++step < steps);
+    wgmma_wait<0>();
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) pin_registers(sums[slab]);
+    release(previous);
+  }
+
+  __device__ __forceinline__ void multiply(const Job& job) {
+    Sums sums;
+    if ((P::kSplit == 1 && !P::kSkipsTaps) || job.end > job.begin) {
+      accumulate(sums, job.end - job.begin);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kSlabs * P::kTileN / 2; ++i) sums[i / (P::kTileN / 2)][i % (P::kTileN / 2)] = 0;
+    }
+
+    if constexpr (Block::kOverlaid && P::kSplit > 1) {
+      if (lane_index() < P::kSplit) barrier_arrive_in_block(block_.staging_empty(), lane_index());
+      barrier_wait(block_.staging_empty(), 0);
+    } else if constexpr (Block::kOverlaid) {
+      named_barrier_sync(1, Block::kConsumerWarps * 32);
+    } else if constexpr (P::kPersistent) {
+      barrier_wait(block_.staging_empty(), parity_ ^ 1);
+    }
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      stage_sums(sums[slab], (warp_ / 4 * kSlabs + slab) * 64 + warp_ % 4 * 16, block_.rows_of(job.tile));
+    }
+    if constexpr (P::kSplit == 1) barrier_arrive(block_.staging_full());
+  }
+
+  /// Hands a warp's 16 rows, from `top`, to the epilogue: with split K, that of the block that owns each row.
+  __device__ __forceinline__ void stage_sums(const float (&sums)[P::kTileN / 2], int top, int rows) const {
+    const u32 lane = lane_index();
+    if constexpr (P::kHalfStaging) {
+      if (top >= rows) return;
+      const u32 target = block_.base + P::kStagingOffset + (top + lane % 16) * Halves::kPitch + lane / 16 * 16;
+#pragma unroll
+      for (int group = 0; group < P::kTileN / 16; ++group) {
+        const auto pair = [&](int i) { return pack<P::kType>(sums[8 * group + 2 * i], sums[8 * group + 2 * i + 1]); };
+        store_matrices(target + 32 * group, pair(0), pair(1), pair(2), pair(3));
+      }
+    } else {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const u32 row = top + 8 * half + lane / 4;
+        if (static_cast<int>(row) >= rows) continue;
+#pragma unroll
+        for (int group = 0; group < P::kTileN / 16; ++group) {
+          const u32 offset = P::kStagingOffset + Floats::offset(row % kOwnRows, group, lane % 4);
+          const float4 value = Floats::row_of(&sums[8 * group], half);
+          if constexpr (P::kSplit == 1) {
+            *reinterpret_cast<float4*>(block_.shared + offset) = value;
+          } else {
+            store_in_block(address_in_block(block_.base, row / kOwnRows) + block_.rank() * Floats::kSliceBytes + offset,
+                           address_in_block(block_.staging_full(), row / kOwnRows), value);
+          }
+        }
+      }
+    }
+  }
+
+  /// Runs the epilogue as one thread of kWarps warps, and calls `meanwhile` while its first loads are in flight.
+  template <int kWarps, typename Meanwhile>
+  __device__ __forceinline__ void finish(Tile tile, int thread, Meanwhile meanwhile) const {
+    int rows = block_.rows_of(tile);
+    if constexpr (P::kSplit > 1) {
+      const int top = block_.rank() * kOwnRows;
+      tile.m += top;
+      rows = greatest(least(rows - top, kOwnRows), 0);
+      if (thread == 0) barrier_arrive_expecting(block_.staging_full(), rows * P::kTileN * 4 * P::kSplit);
+    }
+    using Staging = Either<P::kHalfStaging, Halves, Floats>;
+    Epilogue<P, Staging, kOwnRows, kWarps * 32> epilogue(block_.p, tile, rows, thread);
+    epilogue.load_constants();
+    wait_for_previous_kernel();
+    epilogue.load();
+    __syncwarp();
+    meanwhile();
+    barrier_wait(block_.staging_full(), parity_);
+    epilogue.finish(block_.shared + P::kStagingOffset);
+  }
+
+  const Block& block_;
+  int warp_;
+  Ring<P::kStages> ring_;
+  int parity_ = 0;  ///< Of the staging's barriers, for the present tile.
+};
+
+template <typename Constants, typename Hook>
+__device__ __forceinline__ void run_wgmma(const Sizes& sizes, const Window<Constants::kRank>& window, const Hook& hook,
+                                          const TensorMap& a, const TensorMap& b) {
+  extern __shared__ __align__(1024) char wgmma_shared[];
+  using P = Problem<Constants, Hook>;
+  const P p{{}, sizes, window, hook};
+  const WgmmaBlock<P> block{p, wgmma_shared};
+  constexpr int kFirstLoader = 4 * P::kConsumers + P::kEpilogueWarps;
+
+  if constexpr (P::kEarlyLaunch) allow_next_kernel();
+  const int warp = warp_index();
+  if (warp == kFirstLoader && elect_one()) {
+    prefetch_map(a);
+    prefetch_map(b);
+    block.init_barriers();
+  }
+  __syncthreads();
+  if constexpr (WgmmaBlock<P>::kCluster > 1) cluster_sync_after_init();
+
+  if (warp < kFirstLoader) {
+    WgmmaWorker<P>(block, warp).run();
+  } else if (warp == kFirstLoader) {
+    if (elect_one()) load_operands<true, P::kLoaders == 1>(block, a, b);
+  } else if constexpr (P::kLoaders == 2) {
+    if (elect_one()) load_operands<false, true>(block, a, b);
+  }
+}
+
+}  // namespace product

@@ -1,0 +1,125 @@
+// The layout and the schedule of one block of product_wgmma.cuh.
+#pragma once
+
+#include "product.cuh"
+#include "ptx_sm90.cuh"
+
+namespace product {
+
+/// One operand's part of a stage: kExtent rows of A or columns of B, which kSharers blocks load together.
+template <typename P, int kExtent, bool kAlongK, int kSharers>
+struct StagedOperand {
+  static constexpr int kElement = bytes_of(P::kType);
+  static constexpr int kBytes = kExtent * P::kTileK * kElement;
+  static constexpr int kSpace = round_up(kBytes, 1024);
+  /// An operand that is contiguous along M or N comes in panels of this width.
+  static constexpr int kPanel = kExtent % 64 == 0 ? 64 : kExtent % 32 == 0 ? 32 : 16;
+  static constexpr int kRowBytes = (kAlongK ? P::kTileK : kPanel) * kElement;
+  static constexpr int kPanelBytes = P::kTileK * kRowBytes;
+  /// From one wgmma's operand to the next along K.
+  static constexpr int kStepBytes = kAlongK ? 32 : 16 * kRowBytes;
+  static constexpr int kShare = (kAlongK ? kExtent : P::kTileK) / kSharers;
+
+  static __device__ __forceinline__ u64 descriptor(u32 address) {
+    return matrix_descriptor<kRowBytes>(address, kAlongK ? 16 : kPanelBytes);
+  }
+
+  /// Loads share number `share` of the box at (`first` along M or N, k, z).
+  static __device__ __forceinline__ void load(u32 target, const TensorMap& map, u32 barrier, int share, int first,
+                                              int k, int z) {
+    target += share * kShare * kRowBytes;
+    if constexpr (kAlongK) {
+      load_box<kSharers>(target, map, barrier, k, first + share * kShare, z);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kExtent / kPanel; ++i) {
+        load_box<kSharers>(target + i * kPanelBytes, map, barrier, first + i * kPanel, k + share * kShare, z);
+      }
+    }
+  }
+};
+
+/// A tile and the steps along K that a block takes for it. Each tap has ceil(k / kTileK) steps.
+struct Job {
+  Tile tile;
+  int begin, end;
+};
+
+/// What all the warps of a block know: its jobs, and where things lie in shared memory.
+template <typename P>
+struct WgmmaBlock {
+  static constexpr int kSharers = P::kClusterM * P::kClusterN;
+  static constexpr int kCluster = kSharers * P::kSplit;
+  static constexpr int kConsumerWarps = 4 * P::kConsumers;
+  static constexpr bool kOverlaid = P::kStagingOffset == 0;
+  static_assert(kSharers == 1 || P::kSplit == 1);
+  static_assert(!P::kPersistent || (P::kSplit == 1 && !kOverlaid));
+
+  using A = StagedOperand<P, P::kTileM, P::kAAlongK, P::kClusterN>;
+  using B = StagedOperand<P, P::kTileN, P::kBAlongK, P::kClusterM>;
+  static constexpr int kStageBytes = A::kSpace + B::kSpace;
+
+  const P& p;
+  char* shared;
+  u32 base = shared_address(shared);
+  TileOrder<P::kTileM * P::kClusterM, P::kTileN * P::kClusterN> order{p.sizes};
+
+  __device__ __forceinline__ u32 full(int stage) const { return base + P::kBarrierOffset + 8 * stage; }
+  __device__ __forceinline__ u32 empty(int stage) const { return full(P::kStages + stage); }
+  __device__ __forceinline__ u32 staging_full() const { return full(2 * P::kStages); }
+  __device__ __forceinline__ u32 staging_empty() const { return full(2 * P::kStages + 1); }
+  __device__ __forceinline__ u32 rank() const { return blockIdx.x % kCluster; }
+  __device__ __forceinline__ u32 steps_a_tap() const { return ceil_div(p.sizes.k, P::kTileK); }
+  __device__ __forceinline__ int rows_of(const Tile& tile) const { return least(P::kTileM, p.sizes.m - tile.m); }
+
+  __device__ __forceinline__ void init_barriers() const {
+#pragma unroll
+    for (int stage = 0; stage < P::kStages; ++stage) {
+      barrier_init(full(stage), P::kLoaders);
+      barrier_init(empty(stage), kConsumerWarps * kSharers);
+    }
+    barrier_init(staging_full(), P::kSplit > 1 ? 1 : kConsumerWarps * 32);
+    barrier_init(staging_empty(), P::kPersistent ? P::kEpilogueWarps * 32 : kConsumerWarps * P::kSplit);
+    barrier_init_fence();
+  }
+
+  __device__ __forceinline__ Job job(u32 index) const {
+    Job job{order[index], 0, static_cast<int>(steps_a_tap()) * p.window.taps()};
+    if constexpr (P::kSkipsTaps) skip_padding(job);
+    if constexpr (P::kSplit > 1) {
+      const u32 steps = job.end - job.begin;
+      job.end = job.begin + steps * (rank() + 1) / P::kSplit;
+      job.begin += steps * rank() / P::kSplit;
+    }
+    job.tile.m += rank() % P::kClusterM * P::kTileM;
+    job.tile.n += rank() / P::kClusterM % P::kClusterN * P::kTileN;
+    return job;
+  }
+
+  /// Narrows the steps to the taps, along the outermost axis, that reach the input from some pixel of the rows.
+  __device__ __forceinline__ void skip_padding(Job& job) const {
+    const Axis axis = p.window.axes[0];
+    int first[P::kRank], last[P::kRank];
+    const int end = least(job.tile.m + P::kTileM * P::kClusterM, p.sizes.m);
+    if (p.window.locate(job.tile.m, first) != p.window.locate(end - 1, last)) return;
+    const int steps = job.end / axis.taps;
+    job.end = least(ceil_div(greatest(axis.input - first[0], 0), axis.dilation), axis.taps) * steps;
+    job.begin = least(ceil_div(greatest(-last[0], 0), axis.dilation) * steps, job.end);
+  }
+
+  /// Calls visit(job, is_last) for each of this block's jobs, of which there is at least one.
+  template <typename Visit>
+  __device__ __forceinline__ void for_each_job(Visit visit) const {
+    u32 index = blockIdx.x / kCluster;
+    bool last;
+#pragma unroll 1
+    do {
+      const u32 next = index + gridDim.x / kCluster;
+      last = !P::kPersistent || next >= order.count;
+      visit(job(index), last);
+      index = next;
+    } while (!last);
+  }
+};
+
+}  // namespace product

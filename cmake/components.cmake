@@ -1,8 +1,16 @@
 # Each folder under src/ is an object library, so that the shared library and the tests link the same objects.
 
-# Makes snugrt_NAME from every .cc file under the current folder.
+find_program(SNUGRT_FLATC flatc REQUIRED)
+
+# Makes snugrt_NAME from every .cc file under the current folder. A FlatBuffers schema X.fbs gives X_generated.h.
 function(snugrt_component name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  file(GLOB schemas CONFIGURE_DEPENDS *.fbs)
+  foreach(schema IN LISTS schemas)
+    cmake_path(GET schema STEM stem)
+    add_custom_command(OUTPUT ${stem}_generated.h DEPENDS ${schema} COMMAND ${SNUGRT_FLATC} --cpp ${schema})
+    list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/${stem}_generated.h)
+  endforeach()
   add_library(snugrt_${name} OBJECT ${sources})
   target_include_directories(snugrt_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src
                                                    ${PROJECT_BINARY_DIR}/src)

@@ -13,6 +13,8 @@ struct PortInfo {
   DType dtype = DType::F32;
   Extents shape;                    ///< -1 where an extent varies.
   std::vector<std::string> labels;  ///< Each extent as text: "768", "batch", "2*length".
+
+  friend bool operator==(const PortInfo&, const PortInfo&) = default;
 };
 
 struct WeightInfo {

@@ -10,6 +10,8 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/mapped_file.h"
+#include "base/process.h"
 
 namespace snugrt {
 namespace {
@@ -19,15 +21,21 @@ namespace {
 std::string unfinished_name(const std::string& path) {
   std::uint64_t nonce = 0;
   if (getrandom(&nonce, sizeof nonce, 0) < 0) fail_to_write(path);
-  return fmt::format("{}.{:016x}{}", path, nonce, AtomicFile::kUnfinishedSuffix);
+  return fmt::format("{}.{:016x}.part", path, nonce);
+}
+
+/// /tmp is often memory, which would defeat the purpose.
+std::string spill_path() {
+  const std::string folder = environment_variable("TMPDIR");
+  return (folder.empty() ? "/var/tmp" : folder) + "/snugrt-weights";
 }
 
 }  // namespace
 
-AtomicFile::AtomicFile(std::string path)
+AtomicFile::AtomicFile(std::string path, bool is_private)
     : path_(std::move(path)),
       unfinished_(unfinished_name(path_)),
-      descriptor_(open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+      descriptor_(open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, is_private ? 0600 : 0666)) {
   if (descriptor_ < 0) fail_to_write(path_);
 }
 
@@ -50,6 +58,24 @@ void AtomicFile::commit(bool durable) {
   if (durable && fdatasync(descriptor_) != 0) fail_to_write(path_);
   if (std::rename(unfinished_.c_str(), path_.c_str()) != 0) fail_to_write(path_);
   unfinished_.clear();
+}
+
+Bytes AtomicFile::map() const { return map_file(unfinished_.empty() ? path_ : unfinished_); }
+
+SpillFile::SpillFile() : file_(spill_path(), /*is_private=*/true) {}
+
+void SpillFile::append(std::span<const std::byte> bytes) {
+  constexpr std::size_t kAlignment = 64;
+  parts_.emplace_back(bytes.empty() ? 0 : end_, bytes.size());
+  file_.write(end_, bytes);
+  end_ += (bytes.size() + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+std::vector<Bytes> SpillFile::finish() && {
+  const Bytes whole = file_.map();
+  std::vector<Bytes> parts;
+  for (const auto& [offset, size] : parts_) parts.push_back(whole.slice(offset, size));
+  return parts;
 }
 
 void publish_file(const std::string& path, std::span<const std::byte> bytes) {

@@ -4,16 +4,18 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <utility>
+#include <vector>
+
+#include "base/bytes.h"
 
 namespace snugrt {
 
 /// A file that appears at its path whole or not at all. Failures throw Error naming the path and the cause.
 class AtomicFile {
  public:
-  /// Until commit, the contents lie in a file beside `path` whose name ends in this.
-  static constexpr const char* kUnfinishedSuffix = ".part";
-
-  explicit AtomicFile(std::string path);
+  /// Only its owner can read a private one.
+  explicit AtomicFile(std::string path, bool is_private = false);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
@@ -22,11 +24,27 @@ class AtomicFile {
   void write(std::uint64_t offset, std::span<const std::byte> bytes);
   /// Replaces whatever was at the path. `durable` waits for the disk first, so that a power cut cannot spoil both.
   void commit(bool durable);
+  /// What has been written so far. It outlasts the file, committed or not.
+  Bytes map() const;
 
  private:
   std::string path_;
   std::string unfinished_;
   int descriptor_;
+};
+
+/// Moves bytes out of the process's own memory, into a nameless file under $TMPDIR, else /var/tmp.
+class SpillFile {
+ public:
+  SpillFile();
+  void append(std::span<const std::byte> bytes);
+  /// What each call of append was given, mapped and 64-byte aligned.
+  std::vector<Bytes> finish() &&;
+
+ private:
+  AtomicFile file_;
+  std::vector<std::pair<std::size_t, std::size_t>> parts_;  ///< Offsets and sizes.
+  std::size_t end_ = 0;
 };
 
 /// An AtomicFile in one call, for caches: it creates missing folders and does not wait for the disk.

@@ -33,7 +33,7 @@ Registry& registry() {
 struct Mapping {
   std::string path;
   int descriptor = -1;
-  struct stat status {};
+  struct stat status{};
   std::byte* begin = nullptr;
 
   Mapping() = default;
@@ -96,12 +96,20 @@ void check_unchanged(std::span<const std::byte> bytes) {
   const Mapping* mapping = mapping_of(bytes);
   if (mapping == nullptr) return;
   const struct stat& then = mapping->status;
-  struct stat now {};
+  struct stat now{};
   check(fstat(mapping->descriptor, &now) == 0 && now.st_size == then.st_size &&
             now.st_mtim.tv_sec == then.st_mtim.tv_sec && now.st_mtim.tv_nsec == then.st_mtim.tv_nsec,
         "'{}' has changed since it was opened; compile or load it again", mapping->path);
 }
 
-bool is_mapped(std::span<const std::byte> bytes) { return mapping_of(bytes) != nullptr; }
+void for_each_piece(std::span<const std::byte> bytes,
+                    const std::function<void(std::span<const std::byte>, std::size_t)>& visit) {
+  constexpr std::size_t kPiece = std::size_t{8} << 20;
+  for (std::size_t offset = 0; offset < bytes.size(); offset += kPiece) {
+    const auto piece = bytes.subspan(offset, std::min(kPiece, bytes.size() - offset));
+    visit(piece, offset);
+    release_pages(piece);
+  }
+}
 
 }  // namespace snugrt

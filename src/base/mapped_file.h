@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <string>
 
@@ -19,7 +20,9 @@ void release_pages(std::span<const std::byte> bytes);
 /// Throws Error if `bytes` lies in a file from map_file that has been written to since it was mapped.
 void check_unchanged(std::span<const std::byte> bytes);
 
-/// Whether `bytes` lies in a file from map_file.
-bool is_mapped(std::span<const std::byte> bytes);
+/// Visits `bytes` in pieces of 8 MiB, with their offsets, and releases the pages of each afterwards.
+/// Engine files' checksums depend on that size.
+void for_each_piece(std::span<const std::byte> bytes,
+                    const std::function<void(std::span<const std::byte> piece, std::size_t offset)>& visit);
 
 }  // namespace snugrt

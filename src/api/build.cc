@@ -1,0 +1,103 @@
+#include "api/build.h"
+
+#include "api/devices.h"
+#include "api/ports.h"
+#include "base/error.h"
+#include "base/process.h"
+#include "compiler/compile.h"
+#include "engine/cache.h"
+#include "engine/program_codec.h"
+#include "ir/serialize.h"
+#include "runtime/geometry.h"
+
+namespace snugrt::api {
+namespace {
+
+compiler::Precision precision_named(const std::string& name) {
+  using enum compiler::Precision;
+  if (name.empty()) return Model;
+  if (name == "fp32") return Fp32;
+  if (name == "fp16") return Fp16;
+  if (name == "bf16") return Bf16;
+  if (name == "fp8") return Fp8;
+  fail("unknown precision '{}'; the choices are fp32, fp16, bf16 and fp8", name);
+}
+
+std::string target_for(const CompileOptions& options) {
+  if (!options.target.empty()) return make_target(options.target)->name();
+  return managed_device(DeviceId::parse(options.device)).device().target();
+}
+
+std::map<int, std::int64_t> hints_for(const ir::Graph& graph, const Shapes& shapes) {
+  std::vector<engine::Port> inputs;
+  for (std::size_t i = 0; i < graph.input_names.size(); ++i) {
+    const ir::TensorType& type = graph.types[graph.main.parameters[i]];
+    inputs.push_back({graph.input_names[i], type.dtype, type.shape});
+  }
+  runtime::ShapeBinder binder(inputs, graph.symbols);
+  for (const auto& [name, shape] : shapes) binder.bind(input_named(inputs, name), shape);
+  std::map<int, std::int64_t> hints;
+  for (int symbol = 0; symbol < graph.symbols.size(); ++symbol) {
+    if (const auto value = binder.value(symbol)) hints[symbol] = *value;
+  }
+  return hints;
+}
+
+/// Gives `image` its program, and returns why it had to be compiled, if it had. `graph` is what image.graph holds.
+std::string obtain_program(engine::Image& image, const ir::Graph& graph, const CompileOptions& options) {
+  const compiler::Options compiling{.precision = precision_named(image.settings.precision),
+                                    .hints = hints_for(graph, image.settings.shapes),
+                                    .fuse = image.settings.fusion,
+                                    .dump_dir = options.dump_dir};
+  for (engine::Weight& weight : image.weights) {
+    if (weight.baked) engine::seal({&weight, 1}, /*recheck=*/false);
+  }
+  image.build = build_identity();
+  const engine::CacheSlot slot(options.cache_dir, image);
+  const bool use_cache = options.cache && options.dump_dir.empty();
+  std::string miss_reason = "the cache is not in use";
+  if (const auto program = use_cache ? slot.find(miss_reason) : std::nullopt) {
+    image.program = *program;
+    return {};
+  }
+  image.program = engine::encode(compiler::compile(graph, *make_target(image.target), *make_target("cpu"), compiling));
+  if (use_cache) slot.store();
+  return miss_reason;
+}
+
+}  // namespace
+
+Built build(ir::Graph graph, const CompileOptions& options) {
+  Built built{{.name = options.name,
+               .settings = {options.precision, options.shapes, options.fusion},
+               .target = target_for(options),
+               .graph = ir::serialize(graph)}};
+  for (const ir::SourceWeight& weight : graph.weights) {
+    built.image.weights.push_back({weight.name, weight.dtype, weight.shape, weight.baked, weight.bytes});
+  }
+  built.miss_reason = obtain_program(built.image, graph, options);
+  graph = {};
+  return built;
+}
+
+Built rebuild_if_stale(engine::Image image, const CompileOptions& options) {
+  const std::string target = target_for(options);
+  if (image.target == target && image.build == build_identity() && options.dump_dir.empty()) return {std::move(image)};
+
+  const std::string cause = image.target != target
+                                ? fmt::format("it was built for {}, and this device is {}", image.target, target)
+                                : "it was built by another build of SnugRT";
+  std::vector<ir::SourceWeight> weights;
+  for (const engine::Weight& weight : image.weights) {
+    weights.push_back({weight.name, weight.dtype, weight.shape, weight.bytes.value_or(Bytes()), weight.baked});
+  }
+  image.target = target;
+  try {
+    const bool compiled = !obtain_program(image, ir::deserialize(image.graph, std::move(weights)), options).empty();
+    return {std::move(image), compiled ? cause : ""};
+  } catch (const Error& error) {
+    fail("'{}' has to be compiled again, as {}, but that failed: {}", options.name, cause, error.what());
+  }
+}
+
+}  // namespace snugrt::api

@@ -1,0 +1,125 @@
+#include "api/engine_state.h"
+
+#include <map>
+
+#include "api/devices.h"
+#include "api/ports.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "base/process.h"
+
+namespace snugrt {
+namespace {
+
+using engine::Weight;
+
+void destroy(Engine::State* state) {
+  if (is_forked_child()) return;  // Its locks and its GPU context were the parent's.
+  state->instance.reset();
+  state->give_back();
+  delete state;
+}
+
+/// `weights` with the tensors' contents in place of their namesakes'. The copies lie in a temporary file.
+std::vector<Weight> with_tensors(std::vector<Weight> weights, const NamedTensors& tensors) {
+  std::multimap<std::string_view, Weight*> by_name;
+  for (Weight& weight : weights) by_name.emplace(weight.name, &weight);
+  std::vector<Weight*> targets;
+  for (const auto& [name, tensor] : tensors) {
+    const std::size_t count = by_name.count(name);
+    check(count > 0, "cannot refit '{}': the model has no such weight, or it is given twice", name);
+    check(count == 1, "cannot refit '{}': several of the model's weights have that name", name);
+    Weight& weight = *by_name.extract(name).mapped();
+    if (!tensor || tensor.dtype() != weight.dtype || tensor.shape() != weight.shape) {
+      fail("cannot refit '{}': it is {} {}, but the new tensor is {} {}", name, name_of(weight.dtype),
+           runtime::to_string(weight.shape), name_of(tensor.dtype()), runtime::to_string(tensor.shape()));
+    }
+    targets.push_back(&weight);
+  }
+  SpillFile file;
+  for (const auto& entry : tensors) {
+    const Tensor on_host = entry.second.to({});
+    file.append({on_host.as<std::byte>(), static_cast<std::size_t>(on_host.bytes())});
+  }
+  const std::vector<Bytes> copies = std::move(file).finish();
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    targets[i]->bytes = copies[i];
+    targets[i]->digest.reset();
+  }
+  return weights;
+}
+
+}  // namespace
+
+Engine Engine::State::create(api::Built built, const CompileOptions& options, api::Reimport reimport) {
+  const std::shared_ptr<State> state(new State, destroy);
+  state->options = options;
+  state->reimport_ = std::move(reimport);
+  if (options.target.empty()) {
+    state->device_id = DeviceId::parse(options.device);
+    state->device_ = &api::managed_device(state->device_id);
+  } else if (options.target != "cpu") {
+    state->device_id.kind = DeviceId::Kind::Cuda;
+  }
+  trim_heap();  // What the compiler freed goes back before the weights come in.
+  state->adopt(std::make_unique<api::Instance>(std::move(built), options, state->device_));
+  state->instance->wake(/*recheck=*/false);
+  trim_heap();
+  return Engine(state);
+}
+
+std::shared_lock<std::shared_mutex> Engine::State::share() {
+  api::refuse_after_fork();
+  const std::lock_guard turn(turnstile_);
+  return std::shared_lock(mutex_);
+}
+
+void Engine::State::change(const std::function<void()>& action) {
+  api::refuse_after_fork();
+  const std::lock_guard turn(turnstile_);
+  const std::lock_guard lock(mutex_);
+  try {
+    action();
+  } catch (...) {
+    give_back();
+    throw;
+  }
+  give_back();
+}
+
+void Engine::State::adopt(std::unique_ptr<api::Instance> successor) {
+  instance = std::move(successor);
+  const engine::Program& program = instance->program();
+  // Callers hold references to these, so they are written only if a refit changed the model's signature.
+  const auto update = [&](std::vector<PortInfo>& infos, const std::vector<engine::Port>& ports) {
+    if (auto fresh = api::describe(ports, program.symbols); fresh != infos) infos = std::move(fresh);
+  };
+  update(inputs, program.inputs);
+  update(outputs, program.outputs);
+}
+
+void Engine::State::refit(const NamedTensors& tensors) {
+  const std::vector<Weight>& before = instance->image().weights;
+  std::vector<Weight> weights = with_tensors(before, tensors);
+  engine::seal(weights, /*recheck=*/true);
+  const Weight* baked = nullptr;
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    if (weights[i].baked && weights[i].digest != before[i].digest) baked = &weights[i];
+  }
+  if (baked == nullptr) return instance->replace_weights(std::move(weights), !asleep);
+
+  check(reimport_ != nullptr,
+        "cannot refit '{}': its value is part of the program, and this engine does not have the model that it came "
+        "from; compile the model with the new value",
+        baked->name);
+  auto successor = std::make_unique<api::Instance>(api::build(reimport_(weights), options), options, device_);
+  if (!asleep) instance->make_way([&] { successor->wake(/*recheck=*/false); });
+  adopt(std::move(successor));
+}
+
+void Engine::State::give_back() const {
+  if (device_ != nullptr) device_->trim();
+  trim_heap();
+}
+
+}  // namespace snugrt

@@ -1,0 +1,145 @@
+#include "api/instance.h"
+
+#include <set>
+
+#include "api/devices.h"
+#include "api/ports.h"
+#include "base/error.h"
+#include "engine/program_codec.h"
+
+namespace snugrt::api {
+namespace {
+
+/// Scratch, inputs and outputs at the shapes tuned for, if those are known.
+std::optional<std::int64_t> bytes_of_a_run(const engine::Program& program, const Shapes& hints) {
+  try {
+    return plan_run(program, complete_shapes(program, {}, hints)).peak_bytes;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+runtime::Device& cpu() { return managed_device({}).device(); }
+
+}  // namespace
+
+Instance::Instance(Built built, const LoadOptions& options, runtime::ManagedDevice* device)
+    : image_(std::move(built.image)),
+      name_(options.name),
+      miss_reason_(std::move(built.miss_reason)),
+      program_(std::make_shared<engine::Program>(engine::decode_program(std::exchange(image_.program, {}).span()))),
+      device_(device),
+      streaming_(choose_streaming(options)),
+      constants_(constants_for(image_.weights)) {
+  if (device == nullptr) return;
+  executor_ = std::make_unique<runtime::Executor>(
+      program_, *device, managed_device({}),
+      runtime::Executor::Options{name_, options.cuda_graphs, !streaming_.transfers.empty()});
+}
+
+std::int64_t Instance::all_constants_bytes() const {
+  std::int64_t total = 0;
+  for (const std::int64_t bytes : runtime::constant_sizes(*program_)) {
+    total += memory::round_up(bytes, engine::kBufferAlignment);
+  }
+  return total;
+}
+
+runtime::StreamingPlan Instance::choose_streaming(const LoadOptions& options) const {
+  if (const auto allowance = options.resident_weight_bytes) {
+    std::optional<runtime::StreamingPlan> plan = runtime::plan_streaming(*program_, *allowance);
+    if (!plan) {
+      throw OutOfBudget(fmt::format("'{}' cannot stream its {} of weights through {}: some of its steps need more",
+                                    name_, format_bytes(all_constants_bytes()), format_bytes(*allowance)));
+    }
+    return std::move(*plan);
+  }
+  if (device_ == nullptr) return {};
+  const std::int64_t limit = device_->ledger().budget().value_or(device_->device().capacity().total_bytes);
+  std::optional<std::int64_t> run = bytes_of_a_run(*program_, image_.settings.shapes);
+  if (run >= limit) run.reset();
+  if (all_constants_bytes() + run.value_or(0) <= limit) return {};
+  // Weights, scratch, inputs and outputs each round up to whole pages. Where no plan fits, waking says what is needed.
+  const std::int64_t reserve = run.value_or(limit / 4) + 4 * device_->device().page_bytes();
+  return runtime::plan_streaming(*program_, device_->ledger().room() - reserve).value_or(runtime::StreamingPlan{});
+}
+
+std::vector<std::string> Instance::missing_from(const std::vector<engine::Weight>& weights) const {
+  std::set<std::string> names;
+  for (const engine::Recipe& recipe : program_->constants) {
+    for (const int weight : recipe.weights) {
+      if (!weights[weight].bytes) names.insert(weights[weight].name);
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+std::unique_ptr<runtime::Constants> Instance::constants_for(std::vector<engine::Weight>& weights) const {
+  if (device_ == nullptr || !missing_from(weights).empty()) return nullptr;
+  engine::seal(weights, /*recheck=*/false);
+  return std::make_unique<runtime::Constants>(*program_, weights, streaming_, *device_,
+                                              device_->ledger().open_account(name_, "weights"));
+}
+
+void Instance::wake(bool recheck) {
+  if (!constants_ || constants_->awake()) return;
+  engine::seal(image_.weights, recheck);
+  constants_->wake(image_.weights, cpu());
+}
+
+void Instance::sleep() {
+  if (constants_) constants_->sleep();
+}
+
+void Instance::replace_weights(std::vector<engine::Weight> weights, bool awake) {
+  std::unique_ptr<runtime::Constants> constants = constants_for(weights);
+  if (constants && awake) make_way([&] { constants->wake(weights, cpu()); });
+  constants_ = std::move(constants);
+  image_.weights = std::move(weights);
+}
+
+void Instance::make_way(const std::function<void()>& wake_successor) {
+  try {
+    return wake_successor();
+  } catch (const OutOfBudget&) {
+    if (!awake()) throw;
+  }
+  engine::seal(image_.weights, /*recheck=*/true);  // The way back must be open before anything is given up.
+  sleep();
+  try {
+    wake_successor();
+  } catch (...) {
+    wake(/*recheck=*/false);
+    throw;
+  }
+}
+
+std::vector<Tensor> Instance::run(std::span<const Tensor> inputs, const RunOptions& options,
+                                  std::vector<KernelTime>* profile) const {
+  if (awake()) return executor_->run(inputs, options, constants_->addresses(), profile);
+  check(device_ != nullptr, "'{}' was compiled for the target {}, not for a device; save it and load it to run it",
+        name_, image_.target);
+  check(!constants_, "'{}' is asleep; wake it first", name_);
+  const std::vector<std::string> missing = missing_from(image_.weights);
+  fail("'{}' was saved without its weights, and still lacks {} of them, such as '{}'; refit it first", name_,
+       missing.size(), missing.front());
+}
+
+void Instance::synchronize() const {
+  if (executor_) executor_->synchronize();
+}
+
+Plan Instance::plan(const Shapes& shapes) const {
+  Plan plan = plan_run(*program_, complete_shapes(*program_, shapes, image_.settings.shapes));
+  plan.weights_bytes = all_constants_bytes() + streaming_.window_bytes;
+  for (const runtime::Transfer& transfer : streaming_.transfers) {
+    plan.weights_bytes -= memory::round_up(transfer.bytes, engine::kBufferAlignment);
+    plan.streamed_bytes += transfer.bytes;
+  }
+  if (constants_) plan.weights_bytes = constants_->bytes();
+  if (awake() && plan.streamed_bytes > 0) plan.streaming_seconds = constants_->addresses().streamer->copy_seconds();
+  plan.peak_bytes += plan.weights_bytes;
+  return plan;
+}
+
+}  // namespace snugrt::api

@@ -1,0 +1,66 @@
+#include "runtime/batch.h"
+
+#include <algorithm>
+
+#include "sym/transform.h"
+
+namespace snugrt::runtime {
+
+Batch::Batch(const Schedule& schedule, const Segment& segment, std::span<const std::int64_t> symbols) {
+  resolve(schedule, segment.steps, symbols);
+  addresses_.resize(buffers_.size());
+  std::byte* const* address = addresses_.data();
+  const std::int64_t* parameter = parameters_.data();
+  for (Call& call : calls_) {
+    const engine::Launch& launch = *schedule.launches[call.launch];
+    call.buffers = {address, launch.buffers.size()};
+    call.parameters = {parameter, launch.parameters.size()};
+    address += call.buffers.size();
+    parameter += call.parameters.size();
+  }
+}
+
+void Batch::resolve(const Schedule& schedule, std::span<const engine::Step> steps,
+                    std::span<const std::int64_t> symbols) {
+  for (const engine::Step& step : steps) {
+    if (const auto* branch = std::get_if<engine::If>(&step.action)) {
+      resolve(schedule, sym::evaluate(branch->condition, symbols) != 0 ? branch->then_steps : branch->else_steps,
+              symbols);
+      continue;
+    }
+    const auto& launch = std::get<engine::Launch>(step.action);
+    calls_.push_back({.launch = schedule.launch_positions.at(&launch)});
+    for (const engine::BufferUse& use : launch.buffers) buffers_.push_back(use.buffer);
+    for (const sym::Expr& parameter : launch.parameters) parameters_.push_back(sym::evaluate(parameter, symbols));
+  }
+}
+
+std::span<const Call> Batch::bind(std::span<std::byte* const> addresses) {
+  // Set aside, so that an update that throws leaves no recording with stale addresses.
+  std::unique_ptr<Recording> recording = std::move(recording_);
+  std::size_t slot = 0;
+  for (std::size_t position = 0; position < calls_.size(); ++position) {
+    bool moved = false;
+    for (const std::size_t end = slot + calls_[position].buffers.size(); slot < end; ++slot) {
+      std::byte* const address = addresses[buffers_[slot]];
+      moved |= addresses_[slot] != address;
+      addresses_[slot] = address;
+    }
+    if (moved && recording && !recording->update(static_cast<int>(position), calls_[position])) {
+      recording.reset();
+      plain_runs_ = 0;
+    }
+  }
+  recording_ = std::move(recording);
+  return calls_;
+}
+
+void Batch::submit(const Executable& code, Stream stream, std::uint32_t* fault, bool may_record) {
+  if (calls_.empty()) return;
+  if (may_record && !recording_ && plain_runs_ == 1) recording_ = code.record(calls_, fault);
+  if (recording_) return recording_->replay(stream);
+  plain_runs_ = std::min(plain_runs_ + 1, 2);
+  code.run(calls_, stream, fault);
+}
+
+}  // namespace snugrt::runtime

@@ -1,0 +1,87 @@
+#include "runtime/constants.h"
+
+#include <map>
+
+#include "engine/program_codec.h"
+#include "runtime/packer.h"
+
+namespace snugrt::runtime {
+namespace {
+
+/// Stands for a constant's contents before they are made.
+Digest key_of(const engine::Recipe& recipe, std::span<const engine::Weight> weights,
+              std::map<const engine::Program*, Digest>& programs) {
+  Hasher hasher;
+  if (recipe.program) {
+    const auto [entry, is_new] = programs.try_emplace(recipe.program.get());
+    if (is_new) entry->second = engine::digest_of_behaviour(*recipe.program);
+    hasher.add(entry->second);
+  }
+  for (const int weight : recipe.weights) hasher.add(*weights[weight].digest);
+  return hasher.add(recipe.literal.span()).digest();
+}
+
+}  // namespace
+
+Constants::Constants(const engine::Program& program, std::span<const engine::Weight> weights, StreamingPlan streaming,
+                     ManagedDevice& device, memory::Account account)
+    : program_(program),
+      streaming_(std::move(streaming)),
+      device_(device),
+      account_(std::move(account)),
+      window_(device.weights().place(streaming_.window_bytes, *account_)),
+      addresses_(program.constants.size()),
+      bytes_(window_.bytes()) {
+  for (const Transfer& transfer : streaming_.transfers)
+    addresses_[transfer.constant] = window_.data() + transfer.offset;
+
+  const std::vector<std::int64_t> sizes = constant_sizes(program);
+  std::map<const engine::Program*, Digest> programs;
+  std::map<Digest, std::byte*> placed;
+  for (int constant = 0; constant < sizes.size(); ++constant) {
+    if (addresses_[constant] != nullptr || sizes[constant] == 0) continue;
+    const Digest key = key_of(program.constants[constant], weights, programs);
+    std::byte*& address = placed[key];
+    if (address == nullptr) {
+      const std::int64_t bytes = memory::round_up(sizes[constant], memory::Heap::kAlignment);
+      residents_.push_back({constant, bytes, device.weights().hold(key, bytes, *account_)});
+      address = residents_.back().hold.data();
+      bytes_ += bytes;
+    }
+    addresses_[constant] = address;
+  }
+}
+
+void Constants::wake(std::span<const engine::Weight> weights, Device& cpu) {
+  if (awake_) return;
+  std::int64_t missing = window_.bytes();
+  for (const Resident& resident : residents_) missing += resident.hold.has_memory() ? 0 : resident.bytes;
+  device_.ledger().require_room(missing, *account_);
+
+  awake_ = true;
+  try {
+    Packer packer(cpu, weights);
+    for (Resident& resident : residents_) {
+      resident.hold.wake(
+          account_, [&](std::byte* to) { packer.pack(program_.constants[resident.constant], to, device_.device()); });
+    }
+    if (streaming_.transfers.empty()) return;
+    window_.commit(account_);
+    streamer_ = std::make_unique<WeightStreamer>(
+        device_.device(), streaming_, window_.data(),
+        [&](int constant, std::byte* to) { packer.pack(program_.constants[constant], to, cpu); });
+  } catch (...) {
+    sleep();
+    throw;
+  }
+}
+
+void Constants::sleep() noexcept {
+  if (!std::exchange(awake_, false)) return;
+  device_.device().drain();
+  streamer_.reset();
+  window_.decommit();
+  for (Resident& resident : residents_) resident.hold.sleep();
+}
+
+}  // namespace snugrt::runtime

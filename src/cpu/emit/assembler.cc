@@ -1,0 +1,108 @@
+#include "cpu/emit/assembler.h"
+
+#include <bit>
+#include <limits>
+
+#include "base/error.h"
+#include "cpu/emit/storage.h"
+#include "sym/transform.h"
+
+namespace snugrt::cpu {
+
+ScalarId Assembler::step(ScalarCode code, std::int32_t a, std::int32_t b, std::int32_t c) {
+  const auto [entry, is_new] =
+      steps_.try_emplace({static_cast<std::int32_t>(code), a, b, c}, static_cast<ScalarId>(steps_.size()));
+  if (is_new)
+    (code == ScalarCode::Load ? code_.launch_steps : code_.block_steps).push_back({code, entry->second, a, b, c});
+  return entry->second;
+}
+
+ScalarId Assembler::scalar(const sym::Atom& atom) {
+  if (atom.kind == sym::AtomKind::Loop) return step(ScalarCode::Variable, atom.id);
+  invariant(!atom.is_leaf(), "a scalar of a block depends on data");
+  const ScalarId a = scalar(atom.a);
+  const ScalarId b = scalar(atom.b);
+  switch (atom.kind) {
+    case sym::AtomKind::FloorDiv: return step(ScalarCode::FloorDiv, a, b);
+    case sym::AtomKind::Mod: return step(ScalarCode::Mod, a, b);
+    case sym::AtomKind::Min: return step(ScalarCode::Min, a, b);
+    default: return step(ScalarCode::Max, a, b);
+  }
+}
+
+ScalarId Assembler::scalar(const Expr& value) {
+  if (!sym::has_variables(value)) return step(ScalarCode::Load, launch_.parameter(value));
+  if (const sym::Atom* atom = value.as_atom()) return scalar(*atom);
+  if (const auto known = scalars_.find(value); known != scalars_.end()) return known->second;
+
+  Expr fixed = value.offset();
+  for (const sym::Term& term : value.terms()) {
+    if (const Expr whole = sym::to_expr(term); !sym::has_variables(whole)) fixed += whole;
+  }
+  ScalarId sum = scalar(fixed);
+  for (const sym::Term& term : value.terms()) {
+    Expr coefficient = term.coefficient;
+    std::vector<ScalarId> factors;
+    for (const sym::AtomRef& factor : term.factors) {
+      if (sym::has_variables(Expr(factor))) {
+        factors.push_back(scalar(*factor));
+      } else {
+        coefficient *= Expr(factor);
+      }
+    }
+    if (factors.empty()) continue;
+    ScalarId product = scalar(coefficient);
+    for (std::size_t i = 1; i < factors.size(); ++i) {
+      product = step(ScalarCode::MultiplyAdd, product, factors[i], scalar(Expr(0)));
+    }
+    sum = step(ScalarCode::MultiplyAdd, product, factors[0], sum);
+  }
+  return scalars_[value] = sum;
+}
+
+ValueId Assembler::add(const Instruction& instruction) {
+  code_.instructions.push_back(instruction);
+  return static_cast<ValueId>(code_.instructions.size()) - 1;
+}
+
+ValueId Assembler::add(Instruction instruction, std::span<const Address> addresses) {
+  check(addresses.size() <= std::numeric_limits<std::uint16_t>::max(), "one access has {} guards", addresses.size());
+  instruction.address = static_cast<std::int32_t>(code_.addresses.size());
+  instruction.guard_count = static_cast<std::uint16_t>(addresses.size() - 1);
+  code_.addresses.insert(code_.addresses.end(), addresses.begin(), addresses.end());
+  return add(instruction);
+}
+
+ValueId Assembler::constant(ir::Number number, DType type, Span span) {
+  const std::int64_t bits =
+      type == DType::F32 ? std::bit_cast<std::uint32_t>(static_cast<float>(number.real())) : number.bits;
+  return add({.bits = bits, .code = Opcode::Constant, .span = span, .type = type});
+}
+
+ValueId Assembler::convert(ValueId value, DType from, DType to) {
+  return add({.code = Opcode::Convert, .span = span(value), .type = to, .from = from, .a = value});
+}
+
+ValueId Assembler::spread(ValueId value, Span to, Opcode code) {
+  if (value == kNone || span(value) == to || (code == Opcode::Repeat && span(value) == Span::Single)) return value;
+  return add({.code = code, .span = to, .type = (*this)[value].type, .a = value});
+}
+
+ValueId Assembler::compute(Instruction instruction) {
+  instruction.span = span(instruction.a) | span(instruction.b) | span(instruction.c);
+  for (ValueId* operand : {&instruction.a, &instruction.b, &instruction.c}) {
+    *operand = spread(*operand, instruction.span, Opcode::Repeat);
+  }
+  return add(instruction);
+}
+
+void Assembler::end_section() { code_.section_ends.push_back(static_cast<std::int32_t>(code_.instructions.size())); }
+
+Bytecode Assembler::finish(ValueId result) && {
+  end_section();
+  code_.result = result;
+  assign_storage(code_);
+  return std::move(code_);
+}
+
+}  // namespace snugrt::cpu

@@ -1,0 +1,117 @@
+#include <algorithm>
+
+#include "cpu/emit/kernels.h"
+#include "cpu/emit/lower_body.h"
+#include "sym/shape.h"
+#include "sym/transform.h"
+
+namespace snugrt::cpu {
+namespace {
+
+/// Blocks with fewer lanes spend more time on dispatch than on work.
+constexpr std::int64_t kSmallBlock = 128;
+/// A reduction this short, such as a pooling window, is best walked a point at a time over blocks of outputs.
+constexpr std::int64_t kShortRow = 4;
+constexpr std::int64_t kSmallWindow = 32;
+
+/// Picks the two variables that span a block, from the strides of the accesses and the extents to tune for.
+class AxisChooser {
+ public:
+  AxisChooser(const compiler::LoopKernel& kernel, const compiler::Emission& emission)
+      : body_(kernel.body), outer_(static_cast<int>(kernel.outer.size())) {
+    for (const Expr& extent : kernel.outer) extents_.push_back(emission.hinted(extent));
+    for (const Expr& extent : kernel.inner) extents_.push_back(emission.hinted(extent));
+    // A size that is 1 only by the hint may well be large in another run.
+    for (int axis = 0; axis < rank(); ++axis) {
+      const Expr& extent = axis < outer_ ? kernel.outer[axis] : kernel.inner[axis - outer_];
+      if (!extent.is_constant()) extents_[axis] = std::max<std::int64_t>(extents_[axis], 2 * kShortRow);
+    }
+  }
+
+  BlockAxes choose() const {
+    if (rank() == outer_) return among_outer();
+    const int last_inner = rank() - 1;
+    if (outer_ == 0) return {last_inner > 0 ? last_inner - 1 : kNone, last_inner};
+    std::int64_t window = 1;
+    for (int axis = outer_; axis < rank(); ++axis) window *= extents_[axis];
+    const bool along_rows = unit_loads(last_inner, last_inner) > 0 || unit_loads(outer_ - 1, last_inner) == 0;
+    if (along_rows && extents_[last_inner] > kShortRow) return {outer_ - 1, last_inner};
+    if (along_rows || (window <= kSmallWindow && outer_ > 1)) return among_outer();
+    return {last_inner, outer_ - 1};
+  }
+
+  /// Some access runs along `axis` and strides along `column`.
+  bool runs_along(int axis, int column) const {
+    return std::any_of(body_.instructions.begin(), body_.instructions.end(), [&](const ir::Instruction& access) {
+      if (access.code != ir::Code::Load && access.code != ir::Code::Store) return false;
+      const std::optional<Expr> across = sym::stride_of(access.index[0], column);
+      return sym::stride_of(access.index[0], axis) == Expr(1) && across && *across != 0 && *across != 1;
+    });
+  }
+
+ private:
+  int rank() const { return static_cast<int>(extents_.size()); }
+
+  /// How many of the loads that depend on `varying` have a unit stride along `axis`.
+  std::ptrdiff_t unit_loads(int axis, int varying) const {
+    return std::count_if(body_.instructions.begin(), body_.instructions.end(), [&](const ir::Instruction& load) {
+      return load.code == ir::Code::Load && sym::depends_on_loop(load.index[0], varying) &&
+             sym::stride_of(load.index[0], axis) == Expr(1);
+    });
+  }
+
+  BlockAxes among_outer() const {
+    if (outer_ < 2) return {kNone, outer_ - 1};
+    const int column = outer_ - 1;
+    for (int axis = column - 1; axis >= 0; --axis) {
+      if (runs_along(axis, column) && extents_[axis] * extents_[column] >= kSmallBlock) return {axis, column};
+    }
+    for (int axis = column - 1; axis >= 0; --axis) {
+      if (extents_[axis] * extents_[column] >= kSmallBlock) return {axis, column};
+    }
+    return {static_cast<int>(std::max_element(extents_.begin(), extents_.begin() + column) - extents_.begin()), column};
+  }
+
+  const ir::Body& body_;
+  int outer_;
+  std::vector<std::int64_t> extents_;
+};
+
+RowsCode lower_rows(const compiler::View& input, const compiler::View& output, LaunchBuilder& launch) {
+  return {launch.view<1>(input), launch.view<1>(output), launch.parameter(input.shape[0]),
+          launch.parameter(input.shape[1]),
+          static_cast<std::int32_t>(ir::register_type(launch.argument(input.argument).dtype))};
+}
+
+}  // namespace
+
+Code lower(const compiler::LoopKernel& kernel, LaunchBuilder& launch) {
+  const AxisChooser chooser(kernel, launch.emission());
+  const BlockAxes axes = chooser.choose();
+  const int outer = static_cast<int>(kernel.outer.size());
+  LoopCode code{.outer_count = outer, .row_variable = axes.row, .column_variable = axes.column};
+  for (const Expr& extent : kernel.outer) code.extents.push_back(launch.parameter(extent));
+  for (const Expr& extent : kernel.inner) code.extents.push_back(launch.parameter(extent));
+  code.transposes = axes.row != kNone && chooser.runs_along(axes.row, axes.column);
+  code.serial = std::any_of(kernel.body.instructions.begin(), kernel.body.instructions.end(),
+                            [](const ir::Instruction& instruction) { return instruction.combines; });
+
+  const sym::Range row = sym::product(kernel.inner).range();
+  const bool may_fit = kernel.inner.empty() || (kernel.inner.size() == 1 && axes.column == outer);
+  if (may_fit && row.min <= LoopCode::kMaxResidentRow) code.resident = lower_resident(kernel.body, axes, outer, launch);
+  if (!may_fit || row.min < 1 || row.max > LoopCode::kMaxResidentRow) {
+    code.streamed = lower_streamed(kernel.body, axes, outer, launch);
+  }
+  return code;
+}
+
+Code lower(const compiler::ScanKernel& kernel, LaunchBuilder& launch) {
+  return ScanCode{lower_rows(kernel.input, kernel.output, launch), kernel.op};
+}
+
+Code lower(const compiler::SortKernel& kernel, LaunchBuilder& launch) {
+  return SortCode{lower_rows(kernel.input, kernel.indices, launch), kernel.descending,
+                  launch.workspace(sym::product(kernel.input.shape) * 8)};
+}
+
+}  // namespace snugrt::cpu

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "cpu/emit/addressing.h"
+
+namespace snugrt::cpu {
+
+/// Where the reduced variables of a body begin, if it has none.
+inline constexpr int kNoInner = 1 << 30;
+
+/// One section, for blocks that hold all of the variables from `first_inner` on. The body's result, if it has one,
+/// has a lane for each point of the block.
+Bytecode lower_resident(const ir::Body& body, BlockAxes axes, int first_inner, LaunchBuilder& launch);
+
+/// A pass over the inner variables for each stage of reductions; see Bytecode::section_ends.
+Bytecode lower_streamed(const ir::Body& body, BlockAxes axes, int first_inner, LaunchBuilder& launch);
+
+}  // namespace snugrt::cpu

@@ -1,0 +1,34 @@
+#include "cpu/emit/target.h"
+
+#include "cpu/emit/kernels.h"
+
+namespace snugrt::cpu {
+namespace {
+
+class Target : public compiler::Target {
+ public:
+  std::string name() const override { return "cpu"; }
+
+  /// The kernels take every product that the IR allows.
+  std::optional<ir::Value> legalize(const ir::Primitive& /*primitive*/, std::span<const ir::Value> /*inputs*/,
+                                    const ir::TensorType& /*type*/, compiler::Precision /*precision*/) const override {
+    return std::nullopt;
+  }
+
+  std::vector<std::vector<engine::Step>> emit(std::span<const compiler::Kernel> kernels,
+                                              compiler::Emission& emission) override {
+    std::vector<std::vector<engine::Step>> steps;
+    for (const compiler::Kernel& kernel : kernels) {
+      LaunchBuilder launch(kernel, emission);
+      const Code code = std::visit([&](const auto& work) { return lower(work, launch); }, kernel.work);
+      steps.emplace_back().push_back(std::move(launch).finish(code));
+    }
+    return steps;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<compiler::Target> make_target() { return std::make_unique<Target>(); }
+
+}  // namespace snugrt::cpu

@@ -1,0 +1,152 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "cpu/run/bytecode.h"
+
+// What Launch::code holds for the CPU. Buffers are positions in Launch::buffers; offsets and strides count elements.
+namespace snugrt::cpu {
+
+/// Packed weights are panels of this many columns, [panel, depth, column], whatever the instruction set.
+inline constexpr int kPanelWidth = 16;
+
+/// See compiler::View.
+template <int Rank>
+struct ViewCode {
+  std::int32_t buffer = kNone;
+  std::int32_t dtype = 0;
+  Parameter offset = kNone;
+  std::array<Parameter, Rank> strides{};
+
+  DType type() const { return static_cast<DType>(dtype); }
+};
+
+struct LoopCode {
+  /// The longest row that is kept in registers.
+  static constexpr std::int64_t kMaxResidentRow = 8192;
+
+  std::vector<Parameter> extents;
+  std::int32_t outer_count = 0;
+  std::int32_t row_variable = kNone;
+  std::int32_t column_variable = kNone;
+  bool transposes = false;  ///< Some access runs down the rows, so blocks should be square.
+  bool serial = false;      ///< Several points may update one element.
+  Bytecode resident;        ///< For blocks that hold the whole inner space. Either may be empty.
+  Bytecode streamed;
+
+  static auto fields(auto& self, auto visit) {
+    return visit(self.extents, self.outer_count, self.row_variable, self.column_variable, self.transposes, self.serial,
+                 self.resident, self.streamed);
+  }
+};
+
+/// [groups, rows, depth] times [groups, depth, columns], less the left operand.
+struct ProductCode {
+  Parameter groups = kNone;
+  Parameter rows = kNone;
+  Parameter columns = kNone;
+  Parameter depth = kNone;
+  ViewCode<3> b;
+  bool packed = false;  ///< b is in panels, and only its first stride counts.
+  Bytecode epilogue;
+
+  static auto fields(auto& self, auto visit) {
+    return visit(self.groups, self.rows, self.columns, self.depth, self.b, self.packed, self.epilogue);
+  }
+};
+
+struct MatMulCode {
+  ViewCode<3> a;
+  ProductCode product;
+
+  static auto fields(auto& self, auto visit) { return visit(self.a, self.product); }
+};
+
+/// One spatial axis of a convolution.
+template <typename T>
+struct WindowAxis {
+  T input;
+  T output;
+  T taps;
+  T stride;
+  T dilation;
+  T pad;
+};
+
+/// The input of a convolution. Fewer than three spatial axes are padded in front.
+struct ImageCode {
+  ViewCode<4> pixels;  ///< The strides of the batch and the spatial axes.
+  Parameter batch = kNone;
+  Parameter channels = kNone;  ///< Of one group.
+  std::array<WindowAxis<Parameter>, 3> axes{};
+};
+
+struct ConvCode {
+  ImageCode image;
+  ProductCode product;
+
+  static auto fields(auto& self, auto visit) { return visit(self.image, self.product); }
+};
+
+/// A convolution of each channel by itself. The image counts as one group.
+struct DepthwiseCode {
+  ImageCode image;
+  std::int32_t weights = kNone;  ///< F32 [taps, channels].
+  Bytecode epilogue;
+
+  static auto fields(auto& self, auto visit) { return visit(self.image, self.weights, self.epilogue); }
+};
+
+struct AttentionCode {
+  struct Sizes {
+    Parameter batch, heads, key_heads, queries, keys, depth, value_depth;
+  } sizes{};
+  ViewCode<3> q;
+  ViewCode<3> k;
+  ViewCode<3> v;
+  bool zero_empty_rows = false;
+  Bytecode key_end;  ///< Its result has a lane for each query.
+  Bytecode score;
+  Bytecode epilogue;
+
+  static auto fields(auto& self, auto visit) {
+    return visit(self.sizes, self.q, self.k, self.v, self.zero_empty_rows, self.key_end, self.score, self.epilogue);
+  }
+};
+
+/// Dense [rows, length] in and out.
+struct RowsCode {
+  ViewCode<1> input;
+  ViewCode<1> output;
+  Parameter rows = kNone;
+  Parameter length = kNone;
+  std::int32_t register_dtype = 0;  ///< Of the input.
+
+  DType register_type() const { return static_cast<DType>(register_dtype); }
+};
+
+struct ScanCode {
+  RowsCode rows;
+  ir::Op op = ir::Op::Add;
+
+  static auto fields(auto& self, auto visit) { return visit(self.rows, self.op); }
+};
+
+struct SortCode {
+  RowsCode rows;
+  bool descending = false;
+  std::int32_t keys = kNone;  ///< Workspace: eight bytes for each element.
+
+  static auto fields(auto& self, auto visit) { return visit(self.rows, self.descending, self.keys); }
+};
+
+using Code = std::variant<LoopCode, MatMulCode, ConvCode, DepthwiseCode, AttentionCode, ScanCode, SortCode>;
+
+std::string encode(const Code& code);
+/// Throws Error if the bytes are cut short or come from another version of this format.
+Code decode(std::string_view bytes);
+
+}  // namespace snugrt::cpu

@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/run/image.h"
+#include "cpu/run/product.h"
+#include "cpu/run/simd/moves.h"
+
+namespace snugrt::cpu {
+namespace {
+
+/// The matrix with a row for each output pixel and a column for each tap and channel. It is never made: each strip is
+/// read in place or gathered into L1.
+class Patches : public LeftOperand {
+ public:
+  explicit Patches(const Image& image) : image_(image), bytes_(float_bytes(image.type)) {
+    const Axis& x = image.axes[2];
+    taps_adjoin_ = x.dilation * x.pixel_stride == image.channels;
+    int64_t dense_stride = x.pixel_stride;
+    is_matrix_ = true;
+    for (int i = 2; i >= 0; --i) {
+      const Axis& axis = image.axes[i];
+      is_matrix_ = is_matrix_ && axis.taps == 1 && axis.stride == 1 && axis.pad == 0 && axis.input == axis.output &&
+                   (axis.input == 1 || axis.pixel_stride == dense_stride);
+      dense_stride *= axis.input;
+    }
+    is_matrix_ = is_matrix_ && (image.batch == 1 || image.image_stride == dense_stride);
+  }
+
+  Strip strip(int64_t group, Interval rows, Interval depth, float* buffer) const override {
+    if (depth.empty()) return {buffer, 0, rows.size()};
+    const std::byte* data = image_.data + group * image_.channels * bytes_;
+    if (is_matrix_) {
+      const Matrix pixels{data, image_.type, image_.axes[2].pixel_stride, 1};
+      return read_rows(pixels.from(rows.begin, depth.begin), {rows.size(), depth.size()}, buffer);
+    }
+    if (image_.type == DType::F32) {
+      gather(data, rows, depth, reinterpret_cast<std::byte*>(buffer));
+    } else {
+      Arena arena;
+      auto* halves = arena.take<std::byte>(rows.size() * depth.size() * bytes_);
+      gather(data, rows, depth, halves);
+      widen(halves, image_.type, buffer, rows.size() * depth.size());
+    }
+    return {buffer, depth.size(), rows.size()};
+  }
+
+ private:
+  /// Neighbours along the last axis whose windows meet the padding alike are gathered together.
+  void gather(const std::byte* data, Interval rows, Interval depth, std::byte* out) const {
+    const Axis& x = image_.axes[2];
+    Pixel pixel = image_.pixel(rows.begin);
+    for (int64_t left = rows.size(); left > 0;) {
+      const int64_t position = pixel.position[2];
+      const Interval inside = x.inside(position);
+      int64_t count = 1;
+      while (count < left && position + count < x.output && x.inside(position + count) == inside) ++count;
+      gather_run(data, pixel, count, inside, depth, out);
+      pixel.position[2] += count - 1;
+      image_.advance(pixel);
+      out += count * depth.size() * bytes_;
+      left -= count;
+    }
+  }
+
+  void gather_run(const std::byte* data, const Pixel& pixel, int64_t count, Interval inside_x, Interval depth,
+                  std::byte* out) const {
+    const auto& [z, y, x] = image_.axes;
+    const Interval inside_z = z.inside(pixel.position[0]);
+    const Interval inside_y = y.inside(pixel.position[1]);
+    if (inside_z.size() * inside_y.size() * inside_x.size() < image_.taps()) {
+      std::memset(out, 0, count * depth.size() * bytes_);
+    }
+    const int64_t corner = image_.corner(pixel);
+    const int64_t taps_at_once = taps_adjoin_ ? inside_x.size() : 1;
+    for (int64_t tap_z = inside_z.begin; tap_z < inside_z.end; ++tap_z) {
+      for (int64_t tap_y = inside_y.begin; tap_y < inside_y.end; ++tap_y) {
+        const int64_t line = corner + tap_z * z.dilation * z.pixel_stride + tap_y * y.dilation * y.pixel_stride;
+        for (int64_t tap_x = inside_x.begin; tap_x < inside_x.end; tap_x += taps_at_once) {
+          const int64_t first = ((tap_z * y.taps + tap_y) * x.taps + tap_x) * image_.channels;
+          const int64_t begin = std::max(first, depth.begin);
+          const int64_t end = std::min(first + taps_at_once * image_.channels, depth.end);
+          if (begin >= end) continue;
+          const int64_t source = line + tap_x * x.dilation * x.pixel_stride + (begin - first);
+          copy_block({out + (begin - depth.begin) * bytes_, depth.size(), 1},
+                     {data + source * bytes_, x.stride * x.pixel_stride, 1}, {count, end - begin}, bytes_);
+        }
+      }
+    }
+  }
+
+  const Image& image_;
+  int bytes_;
+  bool taps_adjoin_;  ///< A row of the window is contiguous in memory.
+  bool is_matrix_;    ///< The input's pixels are the matrix's rows as they stand.
+};
+
+class ConvKernel : public Kernel {
+ public:
+  explicit ConvKernel(ConvCode code) : image_(code.image), product_(std::move(code.product), true) {}
+
+  void run(const Invocation& call) const override {
+    const Image image(image_, call);
+    product_.run(call, Patches(image));
+  }
+
+ private:
+  ImageCode image_;
+  Product product_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> load_kernel(ConvCode code) { return std::make_unique<ConvKernel>(std::move(code)); }
+
+}  // namespace snugrt::cpu

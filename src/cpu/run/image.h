@@ -1,0 +1,83 @@
+#pragma once
+
+#include <array>
+
+#include "cpu/run/kernel.h"
+
+namespace snugrt::cpu {
+
+/// One spatial axis of a convolution, in one run.
+struct Axis : WindowAxis<int64_t> {
+  int64_t pixel_stride;  ///< Of the input, in elements.
+
+  /// The input position under a tap of an output position. It may lie in the padding.
+  int64_t source(int64_t position, int64_t tap) const { return position * stride - pad + tap * dilation; }
+
+  /// The taps that lie inside the input.
+  Interval inside(int64_t position) const {
+    const int64_t first = source(position, 0);
+    return Interval{0, taps}.where_non_negative(first, dilation).where_non_negative(input - 1 - first, -dilation);
+  }
+};
+
+/// An output pixel.
+struct Pixel {
+  int64_t image;
+  std::array<int64_t, 3> position;
+};
+
+/// An ImageCode, evaluated for one run.
+struct Image {
+  const std::byte* data;
+  DType type;
+  int64_t batch;
+  int64_t image_stride;
+  int64_t channels;
+  std::array<Axis, 3> axes;
+
+  Image(const ImageCode& code, const Invocation& call)
+      : data(call.at(code.pixels)),
+        type(code.pixels.type()),
+        batch(call[code.batch]),
+        image_stride(call[code.pixels.strides[0]]),
+        channels(call[code.channels]) {
+    for (int i = 0; i < 3; ++i) {
+      const WindowAxis<Parameter>& axis = code.axes[i];
+      axes[i] = {{call[axis.input], call[axis.output], call[axis.taps], call[axis.stride], call[axis.dilation],
+                  call[axis.pad]},
+                 call[code.pixels.strides[i + 1]]};
+    }
+  }
+
+  int64_t output_pixels() const { return batch * axes[0].output * axes[1].output * axes[2].output; }
+  int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
+
+  /// The output pixel at a row-major position.
+  Pixel pixel(int64_t number) const {
+    Pixel result{};
+    for (int i = 2; i >= 0; --i) {
+      if (axes[i].output == 1) continue;
+      result.position[i] = number % axes[i].output;
+      number /= axes[i].output;
+    }
+    result.image = number;
+    return result;
+  }
+
+  void advance(Pixel& pixel) const {
+    for (int i = 2; i >= 0; --i) {
+      if (++pixel.position[i] < axes[i].output) return;
+      pixel.position[i] = 0;
+    }
+    ++pixel.image;
+  }
+
+  /// The offset of the input under a pixel's first tap, as if the padding were there.
+  int64_t corner(const Pixel& pixel) const {
+    int64_t offset = pixel.image * image_stride;
+    for (int i = 0; i < 3; ++i) offset += axes[i].source(pixel.position[i], 0) * axes[i].pixel_stride;
+    return offset;
+  }
+};
+
+}  // namespace snugrt::cpu

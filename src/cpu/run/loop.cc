@@ -1,0 +1,154 @@
+#include <algorithm>
+
+#include "cpu/run/machine.h"
+#include "cpu/run/thread_pool.h"
+
+namespace snugrt::cpu {
+namespace {
+
+constexpr int64_t kTransposeSide = 64;
+/// A reduction over columns wants several rows in a block, to spread the cost of updating its totals.
+constexpr int64_t kMaxReducedColumns = 256;
+constexpr int64_t kTasksPerThread = 8;
+
+/// The iteration space of one run, cut into blocks.
+class Grid {
+ public:
+  Grid(const LoopCode& code, const Invocation& call, Arena& arena)
+      : code_(code),
+        rank_(static_cast<int>(code.extents.size())),
+        extents_(arena.take<int64_t>(rank_)),
+        steps_(arena.take<int64_t>(rank_)) {
+    for (int axis = 0; axis < rank_; ++axis) {
+      extents_[axis] = call[code.extents[axis]];
+      steps_[axis] = 1;
+    }
+  }
+
+  int rank() const { return rank_; }
+  int64_t outer_points() const { return points(0, code_.outer_count); }
+  int64_t inner_points() const { return points(code_.outer_count, rank_); }
+  int64_t capacity() const { return step(code_.row_variable) * step(code_.column_variable); }
+
+  void cut(int64_t lanes, bool resident, int threads) {
+    const int64_t all_rows = extent(code_.row_variable);
+    const int64_t all_columns = extent(code_.column_variable);
+    int64_t max_columns = lanes;
+    if (is_inner(code_.column_variable)) {
+      if (resident) max_columns = LoopCode::kMaxResidentRow;
+    } else if (is_inner(code_.row_variable)) {
+      const int64_t others = outer_points() / all_columns;
+      max_columns = std::min(kMaxReducedColumns, ceil_div(all_columns, ceil_div(threads, others)));
+    } else if (code_.transposes) {
+      lanes = kTransposeSide * kTransposeSide;
+      max_columns = std::max(kTransposeSide, lanes / all_rows);
+    }
+    const int64_t columns = std::clamp<int64_t>(all_columns, 1, even_piece(all_columns, max_columns, kChunk));
+    int64_t rows = std::max<int64_t>(lanes / columns, 1);
+    if (rows > kChunk) rows -= rows % kChunk;
+    if (code_.column_variable != kNone) steps_[code_.column_variable] = columns;
+    if (code_.row_variable != kNone) steps_[code_.row_variable] = std::clamp<int64_t>(all_rows, 1, rows);
+  }
+
+  int64_t outer_blocks() const {
+    int64_t count = 1;
+    for (int axis = 0; axis < code_.outer_count; ++axis) count *= ceil_div(extents_[axis], steps_[axis]);
+    return count;
+  }
+
+  void seek(int64_t block, int64_t* origin) const {
+    std::fill_n(origin, rank_, 0);
+    for (int axis = code_.outer_count - 1; axis >= 0 && block > 0; --axis) {
+      const int64_t count = ceil_div(extents_[axis], steps_[axis]);
+      origin[axis] = block % count * steps_[axis];
+      block /= count;
+    }
+  }
+
+  /// Both return false after the last block, with their axes back at zero.
+  bool next_outer(int64_t* origin) const { return advance(0, code_.outer_count, origin); }
+  bool next_inner(int64_t* origin) const { return advance(code_.outer_count, rank_, origin); }
+
+  void run(Machine& machine, const int64_t* origin, int section) const {
+    machine.run(origin, size_at(code_.row_variable, origin), size_at(code_.column_variable, origin), section);
+  }
+
+ private:
+  bool is_inner(int axis) const { return axis >= code_.outer_count; }
+  int64_t extent(int axis) const { return axis == kNone ? 1 : extents_[axis]; }
+  int64_t step(int axis) const { return axis == kNone ? 1 : steps_[axis]; }
+  int64_t size_at(int axis, const int64_t* origin) const {
+    return axis == kNone ? 1 : std::min(steps_[axis], extents_[axis] - origin[axis]);
+  }
+
+  int64_t points(int begin, int end) const {
+    int64_t count = 1;
+    for (int axis = begin; axis < end; ++axis) count *= extents_[axis];
+    return count;
+  }
+
+  bool advance(int begin, int end, int64_t* origin) const {
+    for (int axis = end - 1; axis >= begin; --axis) {
+      origin[axis] += steps_[axis];
+      if (origin[axis] < extents_[axis]) return true;
+      origin[axis] = 0;
+    }
+    return false;
+  }
+
+  const LoopCode& code_;
+  int rank_;
+  int64_t* extents_;
+  int64_t* steps_;
+};
+
+class LoopKernel : public Kernel {
+ public:
+  explicit LoopKernel(LoopCode code)
+      : resident_(std::move(code.resident)), streamed_(std::move(code.streamed)), code_(std::move(code)) {}
+
+  void run(const Invocation& call) const override {
+    Arena shared;
+    Grid grid(code_, call, shared);
+    if (grid.outer_points() == 0) return;
+    const int64_t row_length = grid.inner_points();
+    const bool resident = !resident_.code().empty() && row_length > 0 && row_length <= LoopCode::kMaxResidentRow;
+    const Routine& routine = resident ? resident_ : streamed_;
+    const double points = static_cast<double>(grid.outer_points()) * static_cast<double>(row_length);
+    const int threads = code_.serial ? 1 : useful_threads(points * routine.cycles_per_lane());
+    grid.cut(routine.block_lanes(), resident, threads);
+
+    const int64_t blocks = grid.outer_blocks();
+    const int64_t share = ceil_div(blocks, threads == 1 ? 1 : threads * kTasksPerThread);
+    const int sections = static_cast<int>(routine.code().section_ends.size());
+    parallel(ceil_div(blocks, share), threads, [&](Tasks& tasks) {
+      Arena arena;
+      Machine machine(routine, call, grid.capacity(), arena);
+      auto* origin = arena.take<int64_t>(grid.rank());
+      for (int64_t task = 0; tasks.next(task);) {
+        grid.seek(task * share, origin);
+        int64_t left = share;
+        do {
+          for (int section = 0; section < sections; ++section) {
+            const bool is_pass = section % 2 == 1;
+            if (is_pass && row_length == 0) continue;
+            do {
+              grid.run(machine, origin, section);
+            } while (is_pass && grid.next_inner(origin));
+          }
+        } while (--left > 0 && grid.next_outer(origin));
+      }
+    });
+  }
+
+ private:
+  Routine resident_;
+  Routine streamed_;
+  LoopCode code_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> load_kernel(LoopCode code) { return std::make_unique<LoopKernel>(std::move(code)); }
+
+}  // namespace snugrt::cpu

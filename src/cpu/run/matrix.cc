@@ -1,0 +1,81 @@
+#include "cpu/run/matrix.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/run/arena.h"
+#include "cpu/run/simd/moves.h"
+
+namespace snugrt::cpu {
+namespace {
+
+/// Up to here, dot products with the columns as they lie beat transposing them.
+constexpr int64_t kMaxRowsByColumns = 3;
+
+/// Writes floats with rows `width` apart, and zeros in the gaps.
+void copy_as_floats(const Matrix& matrix, Extent extent, int64_t width, float* out) {
+  const int bytes = float_bytes(matrix.type);
+  const auto copy_to = [&](void* to) {
+    if (extent.columns < width) std::memset(to, 0, extent.rows * width * bytes);
+    copy_block({to, width, 1}, {matrix.data, matrix.row_stride, matrix.column_stride}, extent, bytes);
+  };
+  if (matrix.type == DType::F32) return copy_to(out);
+  Arena arena;
+  auto* halves = arena.take<std::byte>(extent.rows * width * bytes);
+  copy_to(halves);
+  widen(halves, matrix.type, out, extent.rows * width);
+}
+
+}  // namespace
+
+Matrix Matrix::from(int64_t row, int64_t column) const {
+  return {data + (row * row_stride + column * column_stride) * float_bytes(type), type, row_stride, column_stride};
+}
+
+void widen(const std::byte* halves, DType type, float* out, int64_t count) {
+  static const LaneFunction from_f16 = lane_conversion(DType::F16, DType::F32);
+  static const LaneFunction from_bf16 = lane_conversion(DType::BF16, DType::F32);
+  (type == DType::F16 ? from_f16 : from_bf16)({halves}, {}, {}, reinterpret_cast<std::byte*>(out), count);
+}
+
+Strip read_rows(const Matrix& matrix, Extent extent, float* buffer) {
+  if (matrix.type == DType::F32 && (matrix.column_stride == 1 || extent.columns <= 1)) {
+    return {reinterpret_cast<const float*>(matrix.data), matrix.row_stride, extent.rows};
+  }
+  copy_as_floats(matrix, extent, extent.columns, buffer);
+  return {buffer, extent.columns, extent.rows};
+}
+
+RightBlock::RightBlock(const Matrix& matrix, int64_t depth, int64_t columns, int64_t rows, float* buffer) {
+  if (matrix.column_stride == 1 && columns % kPanelWidth == 0 && rows <= kStripRows) {
+    panels_ = {matrix.data, matrix.type, kPanelWidth, matrix.row_stride};
+  } else if (matrix.row_stride == 1 && (rows <= kMaxRowsByColumns || columns <= 2)) {
+    panels_ = {matrix.data, matrix.type};
+    column_stride_ = matrix.column_stride;
+    by_columns_ = true;
+  } else {
+    for (int64_t column = 0; column < columns; column += kPanelWidth) {
+      const Extent extent{depth, std::min<int64_t>(kPanelWidth, columns - column)};
+      copy_as_floats(matrix.from(0, column), extent, kPanelWidth, buffer + column * depth);
+    }
+    panels_ = {reinterpret_cast<const std::byte*>(buffer), DType::F32, depth * kPanelWidth};
+  }
+}
+
+RightBlock::RightBlock(const Panels& panels, int64_t depth, int64_t columns, int64_t rows, float* buffer)
+    : panels_(panels) {
+  if (panels.type == DType::F32 || rows <= 2 * kStripRows) return;
+  for (int64_t panel = 0; panel * kPanelWidth < columns; ++panel) {
+    widen(panels.data + panel * panels.panel_stride * float_bytes(panels.type), panels.type,
+          buffer + panel * depth * kPanelWidth, depth * kPanelWidth);
+  }
+  panels_ = {reinterpret_cast<const std::byte*>(buffer), DType::F32, depth * kPanelWidth};
+}
+
+void RightBlock::multiply(const Strip& a, int64_t depth, int64_t columns, const Sums& sums,
+                          const Prefetch& prefetch) const {
+  if (by_columns_) return multiply_by_columns(a, panels_.data, panels_.type, column_stride_, depth, columns, sums);
+  multiply_strip(a, panels_, depth, columns, sums, prefetch);
+}
+
+}  // namespace snugrt::cpu

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "cpu/run/machine.h"
+#include "cpu/run/matrix.h"
+
+namespace snugrt::cpu {
+
+/// The left operand of a product, in one run.
+class LeftOperand {
+ public:
+  virtual ~LeftOperand() = default;
+  /// Up to kStripRows rows, in place or in `buffer`, which comes from an Arena.
+  virtual Strip strip(int64_t group, Interval rows, Interval depth, float* buffer) const = 0;
+};
+
+/// A blocked, threaded matrix product that runs its epilogue on each piece of the result while that is in L1.
+class Product {
+ public:
+  /// With `groups_are_columns`, the epilogue sees the groups side by side in one matrix, as a convolution's does.
+  Product(ProductCode code, bool groups_are_columns);
+
+  void run(const Invocation& call, const LeftOperand& left) const;
+
+ private:
+  class Worker;
+
+  Routine epilogue_;
+  ProductCode code_;
+  bool groups_are_columns_;
+};
+
+}  // namespace snugrt::cpu

@@ -1,0 +1,84 @@
+#pragma once
+
+#include "cpu/run/code.h"
+#include "cpu/run/simd/lanes.h"
+
+// The inner loops of matrix products, convolutions and attention. Operands are F32, F16 or BF16, and sums are F32.
+namespace snugrt::cpu {
+
+/// The most rows whose sums fit the vector registers.
+inline constexpr int64_t kStripRows = 6;
+
+/// A right operand in panels of kPanelWidth columns, all of which may be read. Strides count elements.
+struct Panels {
+  const std::byte* data = nullptr;
+  DType type = DType::F32;
+  int64_t panel_stride = 0;
+  int64_t depth_stride = kPanelWidth;
+};
+
+/// Up to kStripRows rows of a left operand, each contiguous.
+struct Strip {
+  const float* data = nullptr;
+  int64_t stride = 0;
+  int64_t rows = 0;
+};
+
+/// Where sums go: whole panels are written.
+struct Sums {
+  float* data = nullptr;
+  int64_t stride = 0;
+  bool accumulate = false;  ///< Add to what is there.
+};
+
+/// Memory to fetch into the cache meanwhile: for panel p, from data + p * panel_bytes on, `step` bytes further for
+/// every four of depth.
+struct Prefetch {
+  const std::byte* data = nullptr;
+  int64_t panel_bytes = 0;
+  int64_t step = 0;
+};
+
+void multiply_strip(const Strip& a, const Panels& b, int64_t depth, int64_t columns, const Sums& sums,
+                    const Prefetch& prefetch = {});
+
+/// The same for a right operand whose columns are contiguous and `column_stride` apart. It needs no packing, which
+/// wins when there are very few rows.
+void multiply_by_columns(const Strip& a, const std::byte* b, DType type, int64_t column_stride, int64_t depth,
+                         int64_t columns, const Sums& sums);
+
+/// One tap of a depthwise window that lies inside the image.
+struct Tap {
+  int64_t input;  ///< In elements, from the run's first input.
+  const float* weights;
+};
+
+/// A run of output pixels that share their taps. The sums are dense [pixels, channels].
+struct DepthwiseRun {
+  const std::byte* input;
+  DType type;
+  int64_t pixel_step;
+  const Tap* taps;
+  int64_t tap_count;
+  int64_t pixels;
+  int64_t channels;
+  float* sums;
+};
+
+void convolve_depthwise(const DepthwiseRun& run);
+
+/// One query's softmax so far.
+struct RunningSoftmax {
+  float max;
+  float sum;
+};
+
+/// Takes in `count` more scores. It writes their weights, then zeros up to `padded`, and rescales the `outputs` so far
+/// to the new maximum. `padded` and `output_count` are whole chunks.
+void advance_softmax(const float* scores, int64_t count, int64_t padded, RunningSoftmax& state, float* weights,
+                     float* outputs, int64_t output_count);
+
+/// `count` is whole chunks.
+void scale_floats(float* values, int64_t count, float factor);
+
+}  // namespace snugrt::cpu

@@ -1,0 +1,64 @@
+// Highway compiles this once for each instruction set, so its guard flips between them.
+#if defined(SNUGRT_CPU_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef SNUGRT_CPU_VECTORS_INL_H
+#undef SNUGRT_CPU_VECTORS_INL_H
+#else
+#define SNUGRT_CPU_VECTORS_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include "cpu/run/simd/lanes.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace snugrt::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::CappedTag<float, kChunk>;
+using Vector = hn::Vec<Floats>;
+inline constexpr int64_t kWidth = hn::MaxLanes(Floats());
+
+/// Tags for the two kinds of 16-bit float in memory.
+enum class F16 : std::uint16_t {};
+enum class Bf16 : std::uint16_t {};
+
+/// Calls visit(T{}) with the type in memory of F32, F16 or BF16.
+template <typename Visit>
+HWY_INLINE void with_float_type(DType type, Visit visit) {
+  if (type == DType::F32) return visit(float{});
+  return type == DType::F16 ? visit(F16{}) : visit(Bf16{});
+}
+
+HWY_INLINE Vector all(float value) { return hn::Set(Floats(), value); }
+HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, Floats(), to); }
+
+template <typename D = Floats>
+HWY_INLINE hn::Vec<D> load(const float* from, D d = {}) {
+  return hn::LoadU(d, from);
+}
+
+template <typename D = Floats>
+HWY_INLINE hn::Vec<D> load(const Bf16* from, D d = {}) {
+  const auto bits = hn::LoadU(hn::Rebind<std::uint16_t, D>(), reinterpret_cast<const std::uint16_t*>(from));
+  return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<D>(), bits)));
+}
+
+template <typename D = Floats>
+HWY_INLINE hn::Vec<D> load(const F16* from, D d = {}) {
+#if HWY_TARGET <= HWY_AVX2
+  return hn::PromoteTo(d, hn::LoadU(hn::Rebind<hwy::float16_t, D>(), reinterpret_cast<const hwy::float16_t*>(from)));
+#else
+  // Highway's emulation knows neither infinities nor NaN.
+  float lanes[hn::MaxLanes(d)];
+  for (std::size_t i = 0; i < hn::Lanes(d); ++i) lanes[i] = f16_to_float(static_cast<std::uint16_t>(from[i]));
+  return hn::LoadU(d, lanes);
+#endif
+}
+
+HWY_INLINE float sum_of(Vector value) { return hn::GetLane(hn::SumOfLanes(Floats(), value)); }
+
+}  // namespace snugrt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -10,12 +10,14 @@ import sys
 from pathlib import Path
 
 from bench import processes, runners, speed
+from bench.scenarios import SCENARIOS
 from bench.workloads import WORKLOADS
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("./dev bench", description="SnugRT beside its peers.")
-    parser.add_argument("names", nargs="*", help="beginnings of workload names (default: all)")
+    names = f"workloads (default: all) or scenarios ({', '.join(SCENARIOS)}); a beginning will do"
+    parser.add_argument("names", nargs="*", help=names)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     peers = "; ".join(f"{device}: {', '.join(names)}" for device, names in runners.PEERS.items())
     parser.add_argument("--peers", nargs="*", metavar="PEER", help=peers)
@@ -28,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
         arguments.peers = runners.DEFAULT_PEERS[arguments.device]
     if unknown := set(arguments.peers) - set(runners.PEERS[arguments.device]):
         parser.error(f"no such peer on {arguments.device}: {', '.join(sorted(unknown))}")
-    known = [workload.name for workload in WORKLOADS[arguments.device]]
+    known = [workload.name for workload in WORKLOADS[arguments.device]] + [*SCENARIOS]
     for name in arguments.names:
         if not any(candidate.startswith(name) for candidate in known):
             parser.error(f"'{name}' begins none of: {', '.join(known)}")
@@ -44,11 +46,20 @@ def main() -> int:
     workloads = [w for w in WORKLOADS[arguments.device] if w.name.startswith(beginnings)]
     jobs = arguments.jobs or (len(os.sched_getaffinity(0)) if on_gpu else 1)
 
+    for name, scenario in SCENARIOS.items():
+        if name.startswith(tuple(arguments.names)):
+            print(f"{name}: {scenario.__doc__} Growth of the process, in MiB:\n", flush=True)
+            scenario(arguments.device, jobs)
+    if not workloads:
+        return 0
+
     benchmark = speed.Benchmark(workloads, arguments.device, jobs, arguments.duration)
     benchmark.run(arguments.peers)
     benchmark.report()
     if arguments.json:
-        arguments.json.write_text(json.dumps([*map(dataclasses.asdict, benchmark.results)], indent=1))
+        arguments.json.write_text(
+            json.dumps([*map(dataclasses.asdict, benchmark.results)], indent=1)
+        )
     return 1 if benchmark.failures else 0
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "snugrt-models"
 
 
+def _rescale(source: Path, factor: float, destination: Path) -> None:
+    import onnx
+
+    model = onnx.load(source)
+    for weight in model.graph.initializer:
+        values = onnx.numpy_helper.to_array(weight)
+        if (
+            values.dtype.kind == "f" and values.size > 4
+        ):  # Smaller ones are settings, such as scales.
+            weight.raw_data = (values * factor).tobytes()
+    destination.write_bytes(model.SerializeToString())
+
+
 @dataclass(frozen=True)
 class Model:
     """One variant of an architecture in `SIGNATURES`."""
@@ -62,10 +75,10 @@ class Model:
     half: bool = False
     seed: int | None = None
     """Seeds random weights. None takes the pretrained ones, or seed 0 where there are none."""
-    static_shape: Shape | None = None
-    """Fixes the inputs' shape in the file. None leaves the signature's dynamic axes free."""
     tiny: bool = False
     """The same kinds of layers, but few and narrow, with random weights: for quick tests."""
+    variant: int = 0
+    """Variants' files differ in every weight, as fine-tuned copies do, and are quick to make."""
 
     @property
     def signature(self) -> Signature:
@@ -76,7 +89,7 @@ class Model:
         """The usual shape of every input."""
         usual = self.signature.shape
         tiny = (1, 3, 64, 64) if len(usual) == 4 else (1, 16)
-        return self.static_shape or (tiny if self.tiny else usual)
+        return tiny if self.tiny else usual
 
     @property
     def pretrained(self) -> bool:
@@ -91,8 +104,8 @@ class Model:
             parts.append("fp16")
         if self.seed is not None:
             parts.append(f"seed{self.seed}")
-        if self.static_shape:
-            parts.append("x".join(map(str, self.static_shape)))
+        if self.variant:
+            parts.append(f"variant{self.variant}")
         return cache_folder() / ("-".join(parts) + ".onnx")
 
     def onnx(self) -> Path:
@@ -101,7 +114,9 @@ class Model:
             return self.path
         self.path.parent.mkdir(parents=True, exist_ok=True)
         partial = self.path.with_suffix(f".{os.getpid()}.partial")
-        if self.name == "minilm":
+        if self.variant:
+            _rescale(replace(self, variant=0).onnx(), 1 + self.variant / 500, partial)
+        elif self.name == "minilm":
             from huggingface_hub import hf_hub_download
 
             partial.symlink_to(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))

@@ -126,7 +126,7 @@ def export(model: Model, path: Path) -> None:
     signature = model.signature
     network = build(model)
     # The exporter would take a batch of 1 for a constant.
-    shape = model.static_shape or (2, *model.shape[1:])
+    shape = (2, *model.shape[1:])
     example = tuple(torch.from_numpy(array) for array in model.inputs(shape).values())
     axes = dict(enumerate(signature.dynamic_axes))
     torch.onnx.export(
@@ -135,7 +135,7 @@ def export(model: Model, path: Path) -> None:
         path,
         input_names=signature.inputs,
         output_names=signature.outputs,
-        dynamic_shapes=None if model.static_shape else ((axes,) * len(example),),
+        dynamic_shapes=((axes,) * len(example),),
         external_data=False,
         verbose=False,
     )

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import multiprocessing
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, TypeVar
 
+from bench.models import Model
+
+T = TypeVar("T")
 _CONTEXT = multiprocessing.get_context("forkserver")
 
 
@@ -64,3 +67,19 @@ class Process:
         value = self.receive()
         self.finish()
         return value
+
+
+def waves(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _export(model: Model) -> Iterator[object]:
+    yield model.onnx()
+
+
+def export_all(models: Sequence[Model], jobs: int) -> None:
+    missing = [model for model in dict.fromkeys(models) if not model.path.exists()]
+    for wave in waves(missing, jobs):
+        print(f"Preparing {', '.join(model.path.name for model in wave)}", flush=True)
+        for export in [Process(_export, model) for model in wave]:
+            export.result()

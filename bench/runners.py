@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -51,12 +52,16 @@ def snugrt(model: Model, inputs: Arrays, device: str) -> Runner:
     return _on_gpu(lambda: engine.run(tensors).values())
 
 
-def onnxruntime(model: Model, inputs: Arrays, device: str) -> Runner:
+def onnxruntime_session(path: Path) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    session = onnxruntime.InferenceSession(model.onnx(), options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def onnxruntime(model: Model, inputs: Arrays, device: str) -> Runner:
+    session = onnxruntime_session(model.onnx())
     return Runner(lambda: session.run(None, inputs))
 
 

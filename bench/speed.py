@@ -6,19 +6,17 @@ import statistics
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from numpy.typing import NDArray
 
 from bench import runners
 from bench.measure import Footprint, median_seconds, relative_error
-from bench.models import Model
-from bench.processes import Failed, Process
+from bench.processes import Failed, Process, export_all, waves
 from bench.table import print_table
 from bench.workloads import TOLERANCE, Workload
 
 Outputs = list[NDArray[Any]]
-T = TypeVar("T")
 
 
 @dataclass
@@ -30,10 +28,6 @@ class Result:
     error: float
     host_mib: float
     device_mib: float
-
-
-def _export(model: Model) -> Iterator[object]:
-    yield model.onnx()
 
 
 def _reference(workload: Workload, device: str) -> Iterator[Outputs]:
@@ -53,10 +47,6 @@ def _measure(workload: Workload, name: str, device: str, duration: float) -> Ite
     yield seconds, host.resident, runner.outputs()
 
 
-def _waves(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
-
-
 class Benchmark:
     """Builds up to `jobs` runners side by side, then times each while the others are paused."""
 
@@ -67,16 +57,14 @@ class Benchmark:
         self.failures: list[str] = []
 
     def run(self, peers: Sequence[str]) -> None:
-        for models in _waves(list({w.model: None for w in self.workloads}), self.jobs):
-            for export in [Process(_export, model) for model in models]:
-                export.result()
-        for workloads in _waves(self.workloads, self.jobs):
+        export_all([workload.model for workload in self.workloads], self.jobs)
+        for workloads in waves(self.workloads, self.jobs):
             started = {w: Process(_reference, w, self.device) for w in workloads}
             self.references |= {w: process.result() for w, process in started.items()}
         # SnugRT's builds use every core and time kernels, so they do not share the machine.
         for workload in self.workloads:
             self._run_wave([(workload, "snugrt")])
-        for wave in _waves([(w, peer) for w in self.workloads for peer in peers], self.jobs):
+        for wave in waves([(w, peer) for w in self.workloads for peer in peers], self.jobs):
             self._run_wave(wave)
 
     def _run_wave(self, wave: Sequence[tuple[Workload, str]]) -> None:

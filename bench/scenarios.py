@@ -1,0 +1,179 @@
+"""Memory failures that users of other runtimes reported, replayed with SnugRT and a peer.
+
+Every figure is the growth of a fresh process, as the OS or the driver reports it, in MiB.
+"""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench import runners
+from bench.measure import MIB, Footprint
+from bench.models import Model
+from bench.processes import Process, export_all
+from bench.table import print_table
+
+PEER = {"cpu": "onnxruntime", "cuda": "eager"}
+
+
+def _baseline(runner: str, device: str) -> Footprint:
+    """The process with its library loaded and its GPU context open, and no model."""
+    runners.import_library(runner)
+    if device == "cuda":
+        import torch
+
+        torch.cuda.synchronize()
+    return Footprint.now(device)
+
+
+def _cells(growth: Footprint, device: str) -> list[str]:
+    figures = [growth.resident, growth.private, *([growth.device] if device == "cuda" else [])]
+    return [f"{figure:.0f}" for figure in figures]
+
+
+def _columns(device: str) -> list[str]:
+    return ["Host RSS", "Host private", *(["Device"] if device == "cuda" else [])]
+
+
+def _hold_all(models: list[Model], runner: str, device: str) -> Iterator[list[Footprint]]:
+    inputs = models[0].inputs()
+    before, held, growth = _baseline(runner, device), [], []
+    for model in models:
+        held.append(runners.factory(runner, device)(model, inputs, device))
+        for _ in range(3):
+            held[-1].run()
+        gc.collect()
+        growth.append(Footprint.now(device) - before)
+    yield growth
+
+
+def ten_models(device: str, jobs: int) -> None:
+    """Ten 512x512 segmentation models with different weights, all loaded and run in turn."""
+    rows = []
+    for name in ("lraspp", "deeplabv3"):
+        models = [Model(name, half=device == "cuda", seed=0, variant=n) for n in range(10)]
+        export_all(models[:1], jobs)
+        export_all(models, jobs)
+        for runner in ("snugrt", PEER[device]):
+            growth = Process(_hold_all, models, runner, device).result()
+            for count in (1, 10):
+                rows.append([name, runner, str(count), *_cells(growth[count - 1], device)])
+    print_table(["Model", "Runner", "Loaded", *_columns(device)], rows)
+
+
+def _after_opening(how: str, device: str, engine_file: Path) -> Iterator[Footprint]:
+    import snugrt
+
+    model = Model("resnet50", half=device == "cuda", seed=0)
+    inputs = model.inputs()
+    before = _baseline("snugrt", device)
+    if how == "build":
+        shapes = {name: array.shape for name, array in inputs.items()}
+        engine = snugrt.compile(model.onnx(), device, shapes=shapes, cache=False, tuning_seconds=5)
+    else:
+        engine = snugrt.load(engine_file, device, cache=False)
+    for _ in range(3):
+        engine.run(inputs)
+    growth = Footprint.now(device) - before
+    if how == "build":
+        engine.save(engine_file)
+    yield growth
+
+
+def build_residue(device: str, jobs: int) -> None:
+    """A process that built ResNet-50, tuning included, beside one that loaded the saved engine."""
+    model, rows = Model("resnet50", half=device == "cuda", seed=0), []
+    export_all([model], jobs)
+    with tempfile.TemporaryDirectory() as folder:
+        for how in ("build", "load"):
+            growth = Process(_after_opening, how, device, Path(folder, "engine.snug")).result()
+            rows.append([f"snugrt, after the {how}", *_cells(growth, device)])
+    (growth,) = Process(_hold_all, [model], PEER[device], device).result()
+    rows.append([PEER[device], *_cells(growth, device)])
+    print_table(["Process", *_columns(device)], rows)
+
+
+CHAIN_TOKENS, CHAIN_WIDTH = 4096, 256
+CHAIN_HIDDEN_WIDTHS = (1024, 2048, 3072, 4096, 4096, 3072, 2048, 1024)
+
+
+def _chain_weights(part: int) -> list[Any]:
+    random, hidden = np.random.default_rng(part), CHAIN_HIDDEN_WIDTHS[part]
+    shapes = [(CHAIN_WIDTH, hidden), (hidden, CHAIN_WIDTH)]
+    return [random.standard_normal(shape, np.float32) / shape[0] ** 0.5 for shape in shapes]
+
+
+def _write_chain(folder: Path) -> list[Path]:
+    import onnx.parser
+
+    paths = [folder / f"part{part}.onnx" for part in range(len(CHAIN_HIDDEN_WIDTHS))]
+    for part, path in enumerate(paths):
+        model = onnx.parser.parse_model(f"""
+            <ir_version: 9, opset_import: ["": 20]>
+            part (float[tokens, {CHAIN_WIDTH}] x) => (float[tokens, {CHAIN_WIDTH}] y) {{
+                wide = MatMul(x, up)  active = Relu(wide)  narrow = MatMul(active, down)
+                y = Add(x, narrow)
+            }}""")
+        weights = map(onnx.numpy_helper.from_array, _chain_weights(part), ("up", "down"))
+        model.graph.initializer.extend(weights)
+        onnx.save(model, path)
+    return paths
+
+
+def _open_part(runner: str, device: str, path: Path, part: int) -> Callable[[Any], Any]:
+    if runner == "snugrt":
+        import snugrt
+
+        engine = snugrt.compile(path, device, shapes={"x": (CHAIN_TOKENS, CHAIN_WIDTH)})
+        return lambda x: engine.run({"x": x})["y"]
+    if runner == "onnxruntime":
+        session = runners.onnxruntime_session(path)
+        return lambda x: session.run(None, {"x": x})[0]
+    import torch
+
+    up, down = (torch.from_numpy(weight).cuda() for weight in _chain_weights(part))
+    return lambda x: x + (x @ up).relu() @ down
+
+
+def _run_chain(paths: list[Path], runner: str, device: str) -> Iterator[Footprint]:
+    before = _baseline(runner, device)
+    parts = [_open_part(runner, device, path, part) for part, path in enumerate(paths)]
+    x: Any = np.ones((CHAIN_TOKENS, CHAIN_WIDTH), np.float32)
+    if device == "cuda":
+        import torch
+
+        x = torch.from_numpy(x).cuda()
+    for part in itertools.chain(parts, parts, parts):
+        x = part(x)
+    yield Footprint.now(device) - before
+
+
+def chained_engines(device: str, jobs: int) -> None:
+    """A network split into eight engines that run back to back."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = _write_chain(Path(folder))
+        rows = [
+            [runner, *_cells(Process(_run_chain, paths, runner, device).result(), device)]
+            for runner in ("snugrt", PEER[device])
+        ]
+        weights = sum(path.stat().st_size for path in paths) / MIB
+    print_table(["Runner", *_columns(device)], rows)
+    scratch = [4 * CHAIN_TOKENS * hidden / MIB for hidden in CHAIN_HIDDEN_WIDTHS]
+    print(
+        f"The weights take {weights:.0f} MiB. The largest part's hidden layer takes "
+        f"{max(scratch):.0f} MiB, and all eight together {sum(scratch):.0f} MiB.\n"
+    )
+
+
+SCENARIOS: dict[str, Callable[[str, int], None]] = {
+    "chained-engines": chained_engines,
+    "build-residue": build_residue,
+    "ten-models": ten_models,
+}

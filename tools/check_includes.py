@@ -31,6 +31,9 @@ LAYERS: dict[str, list[str]] = {
     "python": [PUBLIC],
 }
 
+# Header-only tables that any layer may read, since they bring no code with them.
+SHARED_TABLES = {"ir/scalar_ops.h"}
+
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 SUFFIXES = {".h", ".cc", ".cuh", ".cu"}
 
@@ -51,7 +54,8 @@ def violations(root: Path) -> Iterator[str]:
         if layer is None:
             yield f"{name}: is in no layer; add its folder to tools/check_includes.py"
             continue
-        for included in INCLUDE.findall(file.read_text()):
+        included_files = set(INCLUDE.findall(file.read_text()))
+        for included in sorted(included_files - SHARED_TABLES):
             for base in (file.parent, root / "src", root / "include"):
                 target = (base / included).resolve()
                 if target.is_file():

@@ -1,0 +1,175 @@
+// The command `exec`, which stands in for trtexec.
+
+#include <fmt/format.h>
+
+#include <bit>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "exec_options.h"
+#include "files.h"
+#include "inputs.h"
+#include "profile.h"
+#include "snugrt/memory.h"
+
+namespace snugrt::cli {
+namespace {
+
+/// Whatever --loadEngine names must be an engine of ours; most likely it is TensorRT's.
+Engine load_engine(const Arguments& arguments) {
+  try {
+    return load(arguments.model, arguments.options);
+  } catch (const OutOfBudget&) {
+    throw;
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}\nA TensorRT plan cannot be loaded: rebuild it with --onnx=MODEL --saveEngine=FILE",
+                            error.what()));
+  }
+}
+
+NamedTensors read_raw_inputs(const Engine& engine, const ExecOptions& options, const Shapes& shapes) {
+  NamedTensors inputs;
+  for (const auto& [name, path] : options.pairs("loadInputs")) {
+    const DType dtype = find_input(engine, name).dtype;
+    const auto contents = std::make_shared<std::string>(read_file(path));
+    const Tensor input(contents->data(), dtype, shapes.at(name), {}, contents);
+    if (input.bytes() != std::ssize(*contents)) {
+      throw Error(fmt::format("{} has {} bytes, but '{}' as {} {} has {}", path, contents->size(), name, name_of(dtype),
+                              format_shape(input.shape()), input.bytes()));
+    }
+    inputs.emplace_back(name, input);
+  }
+  return inputs;
+}
+
+double from_half(std::uint16_t bits) {
+  const int exponent = bits >> 10 & 31;
+  const int fraction = bits & 1023;
+  const double special = fraction == 0 ? INFINITY : NAN;
+  const double finite = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
+  return std::copysign(exponent == 31 ? special : finite, bits >> 15 ? -1 : 1);
+}
+
+Json element(const Tensor& tensor, std::int64_t index) {
+  switch (tensor.dtype()) {
+    case DType::Bool:
+    case DType::U8: return tensor.as<std::uint8_t>()[index];
+    case DType::I8: return tensor.as<std::int8_t>()[index];
+    case DType::I32: return tensor.as<std::int32_t>()[index];
+    case DType::I64: return tensor.as<std::int64_t>()[index];
+    case DType::F16: return from_half(tensor.as<std::uint16_t>()[index]);
+    case DType::BF16: return std::bit_cast<float>(tensor.as<std::uint16_t>()[index] << 16);
+    case DType::F32: return tensor.as<float>()[index];
+    case DType::F64: return tensor.as<double>()[index];
+    default: throw Error(fmt::format("{} outputs cannot be printed; `snugrt run` saves them", name_of(tensor.dtype())));
+  }
+}
+
+void report_outputs(const Engine& engine, std::span<const Tensor> inputs, const ExecOptions& options) {
+  const std::vector<Tensor> outputs = engine.run(inputs, {.output_device = DeviceId{}});
+  Json exported = Json::array();
+  for (const Tensor& output : outputs) {
+    const std::string& name = engine.outputs()[exported.size()].name;
+    Json values = Json::array();
+    for (std::int64_t index = 0; index < output.elements(); ++index) values.push_back(element(output, index));
+    if (options.has("dumpOutput"))
+      fmt::print("[I] {}: ({})\n[I] {}\n", name, format_shape(output.shape()), to_text(values));
+    exported.push_back({{"name", name}, {"dimensions", format_shape(output.shape())}, {"values", std::move(values)}});
+  }
+  if (options.has("exportOutput")) write_file(options.text("exportOutput"), {to_text(exported)});
+}
+
+void report_layers(const Engine& engine, const ExecOptions& options) {
+  Json layers = Json::array();
+  for (const StepInfo& step : engine.steps()) {
+    layers.push_back({{"Name", step.name}, {"LayerType", step.kind}, {"Metadata", step.sources}});
+    if (options.has("dumpLayerInfo") || options.has("verbose")) {
+      fmt::print("[I] Layer {} {}: {}\n", step.kind, step.name, fmt::join(step.sources, " + "));
+    }
+  }
+  if (options.has("exportLayerInfo")) write_file(options.text("exportLayerInfo"), {to_text({{"Layers", layers}}, 1)});
+}
+
+void report_timing(const Timing& timing, const ExecOptions& options) {
+  std::string percentiles;
+  for (const double percent : options.percentiles()) {
+    percentiles += fmt::format(", percentile({:g}%) = {:g} ms", percent, timing.percentile(percent));
+  }
+  const std::string summary =
+      fmt::format("min = {:g} ms, max = {:g} ms, mean = {:g} ms, median = {:g} ms{}", timing.percentile(0),
+                  timing.percentile(100), timing.mean(), timing.percentile(50), percentiles);
+  fmt::print("[I] Timing trace has {} queries over {:g} s\n", timing.latencies.size(), timing.seconds);
+  fmt::print("[I] === Performance summary ===\n[I] Throughput: {:g} qps\n", timing.runs_per_second());
+  fmt::print("[I] Latency: {}\n[I] Total Host Walltime: {:g} s\n", summary, timing.seconds);
+  if (!options.has("exportTimes")) return;
+  Json times = Json::array();
+  for (const auto& [start, end] : timing.spans) {
+    times.push_back({{"startEnqMs", start}, {"endD2hMs", end}, {"latencyMs", end - start}});
+  }
+  write_file(options.text("exportTimes"), {to_text(times, 1)});
+}
+
+void report_profile(const Engine& engine, std::span<const Tensor> inputs, const ExecOptions& options) {
+  const std::vector<KernelTime> kernels = profile_kernels(engine, inputs);
+  double total = 0;
+  for (const KernelTime& kernel : kernels) total += kernel.seconds;
+  Json exported = Json::array({{{"count", 1}}});
+  Table table("rrl");
+  table.add({"Time(ms)", "Time(%)", "Layer"});
+  for (const KernelTime& kernel : kernels) {
+    const std::string name = fmt::format("{}", fmt::join(kernel.sources, " + "));
+    const double milliseconds = kernel.seconds * 1e3;
+    const double percentage = 100 * kernel.seconds / total;
+    exported.push_back(
+        {{"name", name}, {"timeMs", milliseconds}, {"averageMs", milliseconds}, {"percentage", percentage}});
+    table.add({fmt::format("{:.4f}", milliseconds), fmt::format("{:.1f}", percentage), name});
+  }
+  if (options.has("dumpProfile")) {
+    fmt::print("[I] === Profile ===\n");
+    table.print();
+  }
+  if (options.has("exportProfile")) write_file(options.text("exportProfile"), {to_text(exported, 1)});
+}
+
+void infer(const Engine& engine, const ExecOptions& options, const TimingOptions& timing) {
+  const Shapes shapes = complete_shapes(engine, options.run_shapes());
+  const std::vector<Tensor> inputs = complete_inputs(engine, read_raw_inputs(engine, options, shapes), shapes,
+                                                     options.has("noDataTransfers") ? engine.device() : DeviceId{});
+  fmt::print("[I] Running with {}, in {} of device memory\n", format_shapes(shapes),
+             format_bytes(engine.plan(shapes).peak_bytes));
+  report_timing(time_runs(engine, inputs, timing), options);
+  if (options.has("dumpOutput") || options.has("exportOutput")) report_outputs(engine, inputs, options);
+  if (options.has("dumpProfile") || options.has("exportProfile")) report_profile(engine, inputs, options);
+}
+
+void build_and_infer(const ExecOptions& options) {
+  const Arguments arguments = options.arguments();
+  if (options.has("saveEngine")) refuse_to_overwrite(arguments.model, options.text("saveEngine"));
+  prepare_device(arguments);
+  fmt::print("[I] Selected Device: {}\n", describe_device(arguments.options.device));
+  const Stopwatch watch;
+  const Engine engine = options.has("onnx") ? compile(arguments.model, arguments.options) : load_engine(arguments);
+  fmt::print("[I] Engine {} in {:g} sec.\n", engine.cache_hit() ? "loaded" : "built", watch.seconds());
+  if (options.has("verbose") && !engine.cache_hit()) fmt::print("[I] Cache miss: {}\n", engine.cache_miss_reason());
+  if (options.has("saveEngine")) engine.save(options.text("saveEngine"), {.weights = !options.has("stripWeights")});
+  report_layers(engine, options);
+  if (!options.has("skipInference") && !options.has("buildOnly")) infer(engine, options, arguments.timing);
+}
+
+}  // namespace
+
+ExitStatus exec_command(const Arguments& arguments) {
+  // Scripts look for these lines.
+  const auto announce = [](const char* state) { fmt::print("&&&& {} SnugRT.exec [SnugRT v{}]\n", state, version()); };
+  announce("RUNNING");
+  try {
+    build_and_infer(ExecOptions(arguments.trtexec_flags));
+  } catch (...) {
+    announce("FAILED");
+    throw;
+  }
+  announce("PASSED");
+  return kSuccess;
+}
+
+}  // namespace snugrt::cli

@@ -1,0 +1,226 @@
+// The command line's grammar, and how failures become messages and exit statuses.
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+
+#include "commands.h"
+#include "output.h"
+#include "snugrt/memory.h"
+#include "trtexec_flags.h"
+
+namespace snugrt::cli {
+namespace {
+
+using Command = ExitStatus (*)(const Arguments&);
+
+class Grammar {
+ public:
+  Grammar() {
+    app_.set_version_flag("--version", "SnugRT " + version());
+    app_.require_subcommand(1);
+    app_.get_formatter()->column_width(34);
+    add_run();
+    add_build();
+    add_plan();
+    add_bench();
+    add_readers();
+    add_exec();
+  }
+
+  ExitStatus execute(int count, char** words) {
+    try {
+      app_.parse(count, words);
+      return command_(arguments_);
+    } catch (const CLI::Success& request) {
+      app_.exit(request);
+      return kSuccess;
+    } catch (const CLI::ParseError& error) {
+      return report(explain(error), kBadUsage);
+    } catch (const UsageError& error) {
+      return report(error.what(), kBadUsage);
+    } catch (const OutOfBudget& error) {
+      return report(error.what(), kOutOfBudget);
+    } catch (const std::exception& error) {
+      return report(error.what(), kFailure);
+    }
+  }
+
+ private:
+  ExitStatus report(const std::string& message, ExitStatus status) const {
+    std::fflush(stdout);
+    fmt::print(stderr, "snugrt: {}\n", message);
+    if (arguments_.json) print_json_error(message);
+    return status;
+  }
+
+  std::string explain(const CLI::ParseError& error) const {
+    const std::vector<CLI::App*> chosen = app_.get_subcommands();
+    if (!chosen.empty()) return fmt::format("{}\nSee `snugrt {} --help`.", error.what(), chosen[0]->get_name());
+    const std::vector<std::string> words = app_.remaining();
+    return fmt::format("{}\n\n{}", words.empty() ? "choose a command" : "'" + words[0] + "' is not a command",
+                       app_.help());
+  }
+
+  CLI::App& add_command(CLI::App& parent, const char* name, const char* summary, Command command) {
+    CLI::App& added = *parent.add_subcommand(name, summary);
+    added.callback([this, command] { command_ = command; });
+    if (command != exec_command) added.add_flag("--json", arguments_.json, "Print one JSON object");
+    return added;
+  }
+
+  void add_model(CLI::App& command) {
+    command.add_option("MODEL", arguments_.model, "An .onnx or .snug file")->required()->type_name("");
+  }
+
+  static void add_repeatable(CLI::App& command, const char* name, std::vector<std::string>& values, const char* form,
+                             const char* help) {
+    command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
+  }
+
+  void add_cache_dir(CLI::App& command) {
+    command.add_option("--cache-dir", arguments_.options.cache_dir, "Default: $SNUGRT_CACHE_DIR, else the XDG cache")
+        ->type_name("DIR");
+  }
+
+  void add_compile_options(CLI::App& command) {
+    CompileOptions& options = arguments_.options;
+    command.add_option("-d,--device", options.device, "auto (default), cpu, cuda or cuda:N")->type_name("DEVICE");
+    command.add_option("--precision", options.precision, "fp32, fp16, bf16 or fp8. Default: the model's own types")
+        ->type_name("TYPE");
+    add_repeatable(command, "--shape", arguments_.shapes, "NAME=1x3x8", "An input's shape; repeatable");
+    command.add_option("--tune", options.tuning_seconds, "Time for trying kernels on the GPU")
+        ->type_name("SECONDS")
+        ->check(CLI::Range(0.0, 1e6).description(""));
+    command
+        .add_option_function<std::string>(
+            "--resident-weights",
+            [&options](const std::string& size) { options.resident_weight_bytes = parse_bytes(size); },
+            "Keep this much of the weights on the device, and stream the rest")
+        ->type_name("SIZE");
+    add_cache_dir(command);
+    command.add_flag_callback("--no-cache", [&options] { options.cache = false; }, "Neither read nor write the cache");
+    command.add_flag_callback("--no-fusion", [&options] { options.fusion = false; }, "Make each node its own kernel");
+    command.add_flag_callback(
+        "--no-cuda-graphs", [&options] { options.cuda_graphs = false; }, "Launch kernels one by one");
+    command.add_option("--dump", options.dump_dir, "Write the graph after each pass, and the kernels")
+        ->type_name("DIR");
+  }
+
+  void add_target(CLI::App& command) {
+    command
+        .add_option("--target", arguments_.options.target, "cpu, sm_86, sm_90a, ...: a device that need not be here")
+        ->type_name("TARGET")
+        ->excludes("--device");
+  }
+
+  CLI::Option* add_budget(CLI::App& command, const char* help = "The most device memory to use, such as 8GiB") {
+    return command.add_option("--budget", arguments_.budget, help)->type_name("SIZE");
+  }
+
+  void add_inputs(CLI::App& command) {
+    add_repeatable(command, "-i,--input", arguments_.inputs, "NAME=FILE", "An input, from an .npy file; repeatable");
+  }
+
+  void add_run() {
+    CLI::App& run = add_command(app_, "run", "Run a model once, on .npy files", run_command);
+    add_model(run);
+    add_inputs(run);
+    run.add_option("-o,--output", arguments_.output, "Gets NAME.npy for each output")->type_name("DIR")->required();
+    add_budget(run);
+    add_compile_options(run);
+  }
+
+  void add_build() {
+    CLI::App& build = add_command(app_, "build", "Compile a model and save the engine", build_command);
+    add_model(build);
+    build.add_option("-o,--output", arguments_.output, "Default: the model's name, with .snug")->type_name("FILE");
+    build.add_flag("--strip-weights", arguments_.strip_weights, "Leave the weights out, for a later refit");
+    add_budget(build);
+    add_compile_options(build);
+    add_target(build);
+  }
+
+  void add_plan() {
+    CLI::App& plan = add_command(app_, "plan", "Say how much memory models need, without allocating it", plan_command);
+    plan.add_option("MODEL", arguments_.models, "One or more .onnx or .snug files")->required()->type_name("");
+    plan.add_option("--html", arguments_.html, "Draw the buffers over time, in one page")->type_name("FILE");
+    CLI::Option* budget = add_budget(plan, "Say whether it fits this much, and the largest batch that does");
+    plan.add_option("--vary", arguments_.vary, "The extent to maximise, in place of the batch")
+        ->type_name("LABEL")
+        ->needs(budget);
+    add_compile_options(plan);
+    add_target(plan);
+  }
+
+  void add_bench() {
+    CLI::App& bench = add_command(app_, "bench", "Measure latency, throughput and memory", bench_command);
+    TimingOptions& timing = arguments_.timing;
+    add_model(bench);
+    add_inputs(bench);
+    bench.add_option("--duration", timing.seconds, "The least seconds to time for")
+        ->check(CLI::Range(0.0, 1e6).description(""))
+        ->capture_default_str();
+    bench.add_option("--iterations", timing.iterations, "The least runs to time")
+        ->check(CLI::Range(1, 1 << 30).description(""))
+        ->capture_default_str();
+    bench.add_option("--warm-up", timing.warm_up_seconds, "Seconds of runs that are not timed")
+        ->check(CLI::Range(0.0, 1e6).description(""))
+        ->capture_default_str();
+    bench.add_option("--threads", timing.threads, "Callers that run the engine at once")
+        ->check(CLI::Range(1, 1024).description(""))
+        ->capture_default_str();
+    bench.add_flag("--host-io", arguments_.host_io, "Count the copies to and from a GPU");
+    bench.add_flag("--profile", arguments_.profile, "Show each kernel's time against its floor");
+    bench.add_option("--trace", arguments_.trace, "Write the kernels' times as a Chrome trace")->type_name("FILE");
+    add_budget(bench);
+    add_compile_options(bench);
+  }
+
+  void add_readers() {
+    CLI::App& check = add_command(app_, "check", "List everything in a model that is unsupported", check_command);
+    check.add_option("MODEL", arguments_.model, "An .onnx file")->required()->type_name("");
+
+    CLI::App& inspect =
+        add_command(app_, "inspect", "Show an engine's inputs, outputs, weights and steps", inspect_command);
+    add_model(inspect);
+    inspect.add_flag("--steps", arguments_.list_steps, "List every step");
+    inspect.add_flag("--weights", arguments_.list_weights, "List every weight");
+    add_compile_options(inspect);
+    add_target(inspect);
+
+    CLI::App& cache =
+        *app_.add_subcommand("cache", "List or prune the cache of compiled engines")->require_subcommand(1);
+    add_cache_dir(add_command(cache, "list", "List the entries, the most recently used first", cache_list_command));
+    CLI::App& prune = add_command(cache, "prune", "Remove the least recently used entries", cache_prune_command);
+    prune.add_option("--keep", arguments_.keep, "How much to keep. Default: nothing")->type_name("SIZE");
+    add_cache_dir(prune);
+  }
+
+  void add_exec() {
+    CLI::App& exec = add_command(app_, "exec", "Build and time an engine, with trtexec's flags", exec_command);
+    auto& given = arguments_.trtexec_flags;
+    for (const TrtexecFlag& flag : trtexec_flags()) {
+      const std::string name = std::string("--") + flag.name;
+      CLI::Option* option =
+          flag.value == nullptr
+              ? exec.add_flag_callback(
+                    name, [&given, &flag] { given[flag.name] = ""; }, flag.help)
+              : exec.add_option_function<std::string>(
+                        name, [&given, &flag](const std::string& value) { given[flag.name] = value; }, flag.help)
+                    ->type_name(flag.value);
+      option->group(flag.effect == Effect::Honoured   ? "Options"
+                    : flag.effect == Effect::Needless ? "Accepted, but not needed"
+                                                      : "Refused");
+    }
+  }
+
+  CLI::App app_{"SnugRT compiles neural networks and runs them on NVIDIA GPUs and CPUs.", "snugrt"};
+  Arguments arguments_;
+  Command command_ = nullptr;
+};
+
+}  // namespace
+}  // namespace snugrt::cli
+
+int main(int count, char** words) { return snugrt::cli::Grammar().execute(count, words); }

@@ -1,0 +1,43 @@
+"""SnugRT compiles a neural network into an engine and runs it on an NVIDIA GPU or a CPU."""
+
+from snugrt._arrays import tensor
+from snugrt._core import (
+    Error,
+    KernelTime,
+    MemoryReport,
+    OutOfBudget,
+    Plan,
+    Port,
+    Tensor,
+    Unsupported,
+    describe_device,
+    memory,
+    reset_peak,
+    trim,
+    version,
+)
+from snugrt._engine import Engine
+from snugrt._functions import check, compile, load, set_budget
+
+__version__ = version()
+
+__all__ = [
+    "Engine",
+    "Error",
+    "KernelTime",
+    "MemoryReport",
+    "OutOfBudget",
+    "Plan",
+    "Port",
+    "Tensor",
+    "Unsupported",
+    "check",
+    "compile",
+    "describe_device",
+    "load",
+    "memory",
+    "reset_peak",
+    "set_budget",
+    "tensor",
+    "trim",
+]

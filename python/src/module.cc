@@ -1,0 +1,63 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "bindings.h"
+#include "snugrt/snugrt.h"
+
+namespace snugrt::python {
+namespace {
+
+using namespace nb::literals;
+
+template <typename Exception>
+nb::handle bind_exception(nb::module_& module, const char* name, nb::handle base, const char* doc) {
+  const std::string qualified = std::string("snugrt.") + name;
+  const nb::handle type = PyErr_NewExceptionWithDoc(qualified.c_str(), doc, base.ptr(), nullptr);
+  module.attr(name) = type;
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* python_type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Exception& error) {
+          // A message may quote a damaged file, and so need not be UTF-8.
+          const auto text = nb::steal(PyUnicode_DecodeUTF8(error.what(), std::strlen(error.what()), "replace"));
+          PyErr_SetObject(static_cast<PyObject*>(python_type), text.ptr());
+        }
+      },
+      type.ptr());
+  return type;
+}
+
+void bind_functions(nb::module_& module) {
+  const nb::call_guard<nb::gil_scoped_release> unlocked;
+  const auto device = "device"_a = "auto";
+  module.def("version", version);
+  module.def("memory", memory_report, device, unlocked, "The device's ledger, beside what the driver or the OS says.");
+  module.def("reset_peak", reset_peak, device, unlocked, "Starts `memory().peak_bytes` again from what is in use.");
+  module.def("trim", trim, device, unlocked, "Gives idle scratch back to the system.");
+  module.def("describe_device", describe_device, device, unlocked, "Such as 'NVIDIA H100 80GB HBM3'.");
+  module.def("set_budget", set_budget, "bytes"_a.none(), device, unlocked);
+  module.def("parse_bytes", parse_bytes);
+  module.def("format_bytes", format_bytes);
+  module.def("check_model", check_model, unlocked);
+}
+
+}  // namespace
+}  // namespace snugrt::python
+
+NB_MODULE(_core, module) {
+  using namespace snugrt;
+  using namespace snugrt::python;
+  nb::set_leak_warnings(false);  // Frameworks keep tensors alive past the interpreter's end.
+  const nb::handle error =
+      bind_exception<Error>(module, "Error", PyExc_RuntimeError, "Every failure that SnugRT reports.");
+  bind_exception<OutOfBudget>(module, "OutOfBudget", error, "A load or a run does not fit. Everything stays usable.");
+  bind_tensor(module);
+  bind_reports(module);
+  bind_engine(module);
+  bind_functions(module);
+}

@@ -12,6 +12,8 @@ namespace snugrt::cuda {
 struct Run {
   int axis = 0;
   int width = 1;  ///< A power of two.
+  /// The body's result will be rounded to half precision, so the faster forms of exp, erf and the like will do.
+  bool half_result = false;
 };
 
 /// Prints `body`, whose loop variables run over `extents`, as an object that a kernel template can call, and returns

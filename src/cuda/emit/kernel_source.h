@@ -55,6 +55,8 @@ class KernelSource {
   std::string integer(const Expr& value);
   /// The same as an `int`. A run in which it does not fit fails.
   std::string int32(const Expr& value);
+  /// The same, but never a literal: kernels that differ only in it share a module.
+  std::string opaque_int32(const Expr& value);
   /// A snug::Divisor32 (for dividends in [0, 2^31)) or Divisor64, with value, divide(x) and remainder(x).
   std::string divisor(const Expr& value, bool wide = false);
   /// A `const __grid_constant__ ptx::TensorMap`.
@@ -88,7 +90,7 @@ class KernelSource {
   Context& context_;
   LaunchSpec spec_;
   engine::Launch launch_;
-  std::vector<std::string> declarations_;  ///< Of each parameter.
+  std::vector<std::string> types_;  ///< Of each parameter.
   std::vector<std::vector<Expr>> values_;  ///< Likewise.
   std::string preamble_;
   std::string body_;

@@ -20,6 +20,8 @@ struct TensorMapFormat {
   /// A tiled map has an extent for each axis; an im2col map has {channels, pixels}.
   std::array<int, kMaxRank> box{};
   std::array<int, kMaxRank> element_strides{1, 1, 1, 1, 1};
+
+  friend bool operator==(const TensorMapFormat&, const TensorMapFormat&) = default;
 };
 
 /// One parameter of a kernel. Each takes its buffer from Launch::buffers and the next values of Launch::parameters.
@@ -42,6 +44,7 @@ struct Parameter {
   TensorMapFormat format;
 
   int value_count() const;
+  friend bool operator==(const Parameter&, const Parameter&) = default;
 };
 
 /// What Launch::code holds. The first three of Launch::parameters are the grid, in blocks; an empty grid runs nothing.

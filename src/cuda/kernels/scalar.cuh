@@ -1,0 +1,242 @@
+// What generated scalar code is written in: stored types, vector accesses, index arithmetic and conversions.
+#pragma once
+
+#include "ptx.cuh"
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using i64 = long long;
+using u64 = unsigned long long;
+
+#define SNUG_INLINE __device__ __forceinline__
+#define SNUG_LAMBDA __attribute__((always_inline))
+
+namespace snug {
+
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+
+template <typename A, typename B>
+constexpr bool kSame = false;
+template <typename A>
+constexpr bool kSame<A, A> = true;
+
+template <bool kFirst, typename A, typename B>
+struct Choice {
+  using Type = A;
+};
+template <typename A, typename B>
+struct Choice<false, A, B> {
+  using Type = B;
+};
+
+template <typename T>
+constexpr bool kIsHalf = kSame<T, f16> || kSame<T, bf16>;
+template <typename T>
+constexpr ptx::Operand kOperand = kSame<T, f16>    ? ptx::Operand::F16
+                                  : kSame<T, bf16> ? ptx::Operand::BF16
+                                                   : ptx::Operand::F32;
+
+/// Adjacent elements that move in one access. Narrow ones stay in whole words, so that nothing touches, and so waits
+/// for, a load before its first use.
+template <typename T, int kCount>
+struct alignas(sizeof(T) * kCount) Pack {
+  static constexpr int kPerWord = sizeof(T) < 4 && sizeof(T) * kCount >= 4 ? 4 / sizeof(T) : 1;
+  using Word = typename Choice<(kPerWord > 1), u32, typename Choice<kIsHalf<T>, u16, T>::Type>::Type;
+
+  Word words[kCount / kPerWord];
+
+  /// Halves widen to float.
+  SNUG_INLINE auto operator[](int i) const {
+    if constexpr (kIsHalf<T>) {
+      return ptx::unpack<kOperand<T>>(words[i / kPerWord], i % kPerWord);
+    } else if constexpr (kPerWord > 1) {
+      return static_cast<T>(words[i / kPerWord] >> (8 * sizeof(T) * (i % kPerWord)));
+    } else {
+      return words[i];
+    }
+  }
+
+  template <typename Value>
+  static SNUG_INLINE Pack of(const Value (&values)[kCount]) {
+    Pack pack{};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if constexpr (kIsHalf<T>) {
+        if (i % 2 == 0) pack.words[i / 2] = ptx::pack<kOperand<T>>(values[i], values[(i + 1) % kCount]);
+      } else if constexpr (kPerWord > 1) {
+        constexpr u32 kBits = 8 * sizeof(T);
+        pack.words[i / kPerWord] |= (static_cast<u32>(values[i]) & ((1U << kBits) - 1)) << (kBits * (i % kPerWord));
+      } else {
+        pack.words[i] = static_cast<T>(values[i]);
+      }
+    }
+    return pack;
+  }
+};
+
+/// Zeros unless `valid`.
+template <int kCount, typename T>
+SNUG_INLINE Pack<T, kCount> load(const T* address, bool valid = true) {
+  Pack<T, kCount> pack{};
+  if (valid) pack = *reinterpret_cast<const Pack<T, kCount>*>(address);
+  return pack;
+}
+
+template <typename T, typename Value, int kCount>
+SNUG_INLINE void store(T* address, const Value (&values)[kCount], bool valid = true) {
+  if (valid) *reinterpret_cast<Pack<T, kCount>*>(address) = Pack<T, kCount>::of(values);
+}
+
+template <typename T>
+SNUG_INLINE float round_to(float value) {
+  return Pack<T, 1>::of({value})[0];
+}
+
+/// Replaces an element by combine(its value), atomically.
+template <typename T, typename Combine>
+SNUG_INLINE void update(T* address, Combine combine) {
+  using Word = typename Choice<sizeof(T) == 8, u64, u32>::Type;
+  union Cell {
+    Word word;
+    Pack<T, 1> elements[sizeof(Word) / sizeof(T)];
+  };
+  const u64 bits = reinterpret_cast<u64>(address);
+  Word* const word = reinterpret_cast<Word*>(bits - bits % sizeof(Word));
+  const int position = bits % sizeof(Word) / sizeof(T);
+  for (Word seen = *static_cast<volatile Word*>(word);;) {
+    Cell cell{seen};
+    cell.elements[position] = Pack<T, 1>::of({combine(cell.elements[position][0])});
+    const Word before = atomicCAS(word, seen, cell.word);
+    if (before == seen) return;
+    seen = before;
+  }
+}
+
+// Indices.
+
+/// Divides a non-negative number by a run-time constant with one multiplication (Granlund and Montgomery).
+struct Divisor32 {
+  u32 value, multiplier, shift;
+
+  SNUG_INLINE int divide(int x) const { return (__umulhi(x, multiplier) + x) >> shift; }
+  SNUG_INLINE int remainder(int x) const { return x - divide(x) * value; }
+};
+
+struct Divisor64 {
+  u64 value, multiplier, shift;
+
+  SNUG_INLINE i64 divide(i64 x) const { return (__umul64hi(x, multiplier) + x) >> shift; }
+  SNUG_INLINE i64 remainder(i64 x) const { return x - divide(x) * value; }
+};
+
+template <typename T>
+SNUG_INLINE T floor_div(T a, T b) {
+  return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+SNUG_INLINE i64 clamp_index(i64 value, i64 extent) { return max(0LL, min(value, extent - 1)); }
+
+SNUG_INLINE i64 check_index(i64 value, i64 extent, bool matters, u32* fault_word, u32 fault) {
+  if (matters && static_cast<u64>(value) >= static_cast<u64>(extent)) *fault_word = fault;
+  return clamp_index(value, extent);
+}
+
+// Float32 operations that have a better form than their definition.
+
+SNUG_INLINE float max_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+SNUG_INLINE float min_or_nan(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+/// For results that end up in half precision: each errs by far less than that rounding.
+namespace rough {
+
+SNUG_INLINE float exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+SNUG_INLINE float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+SNUG_INLINE float divide(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+SNUG_INLINE float sqrt(float x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+SNUG_INLINE float exp(float x) { return exp2(x * 1.44269504F); }
+SNUG_INLINE float sigmoid(float x) { return reciprocal(1.0F + exp(-x)); }
+
+/// 1 - 2^p(|x|), with p a minimax fit that keeps falling. The absolute error is under 1e-6.
+SNUG_INLINE float erf(float x) {
+  const float t = fabsf(x);
+  const float p = (((-0.00294415723F * t + 0.0295900404F) * t - 0.148665622F) * t - 0.918509364F) * t - 1.62788904F;
+  return copysignf(1.0F - exp2(p * t), x);
+}
+
+SNUG_INLINE float tanh(float x) {
+  return fabsf(x) < 0.02F ? x : 1.0F - 2.0F * reciprocal(1.0F + exp2(x * 2.88539008F));
+}
+
+}  // namespace rough
+
+/// The stages of a printed body; see cuda/emit/hook.h.
+template <typename Registers, int kRunWidth, typename LoadConstants, typename Load, typename Finish>
+struct Hook {
+  using Loads = Registers;
+  static constexpr int kWidth = kRunWidth;
+
+  LoadConstants load_constants;
+  Load load;
+  Finish finish;
+
+  template <typename... At>
+  SNUG_INLINE void operator()(float* values, At... at) const {
+    Loads loads;
+    load_constants(loads, at...);
+    load(loads, at...);
+    finish(loads, values, at...);
+  }
+};
+
+template <typename Registers, int kWidth, typename LoadConstants, typename Load, typename Finish>
+SNUG_INLINE auto make_hook(LoadConstants load_constants, Load load, Finish finish) {
+  return Hook<Registers, kWidth, LoadConstants, Load, Finish>{load_constants, load, finish};
+}
+
+/// A constant that a later kernel reads. Each of the first blocks asks L2 for its share.
+struct Prefetch {
+  const char* address;
+  i64 bytes;
+
+  SNUG_INLINE void start() const {
+#if __CUDA_ARCH__ >= 900
+    constexpr u32 kPieceBytes = 8192;
+    constexpr u32 kMostBlocks = 128;
+    if (threadIdx.x != blockDim.x - 1 || bytes == 0) return;
+    const u32 blocks = min(gridDim.x * gridDim.y * gridDim.z, kMostBlocks);
+    const u32 block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+    if (block >= blocks) return;
+    const u32 end = static_cast<u32>(bytes) & ~15U;
+#pragma unroll 1
+    for (u32 at = block * kPieceBytes; at < end; at += blocks * kPieceBytes) {
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address + at), "r"(min(kPieceBytes, end - at)));
+    }
+#endif
+  }
+};
+
+}  // namespace snug

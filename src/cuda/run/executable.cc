@@ -1,0 +1,99 @@
+#include "cuda/run/executable.h"
+
+#include <deque>
+#include <vector>
+
+#include "base/error.h"
+#include "cuda/run/graph.h"
+
+namespace snugrt::cuda {
+namespace {
+
+using runtime::Call;
+
+void check_consistent(const LaunchSpec& spec, const engine::Launch& launch, std::size_t modules) {
+  std::size_t values = LaunchSpec::kGridValues;
+  bool consistent = spec.module >= 0 && spec.module < modules;
+  for (const Parameter& parameter : spec.parameters) {
+    values += parameter.value_count();
+    consistent = consistent && parameter.buffer < std::ssize(launch.buffers);
+  }
+  check(consistent && values == launch.parameters.size(), "the launch of kernel {} does not match its program", spec.entry);
+}
+
+class Executable final : public runtime::Executable {
+ public:
+  Executable(CUcontext context, bool dependent_launch, const engine::Program& program,
+             std::span<const engine::Launch* const> launches)
+      : context_(context), dependent_launch_(dependent_launch) {
+    const CurrentContext current(context_);
+    for (const Bytes& cubin : program.modules) modules_.emplace_back(cubin);
+    for (const engine::Launch* launch : launches) {
+      const LaunchSpec& spec = specs_.emplace_back(decode_launch(launch->code));
+      check_consistent(spec, *launch, modules_.size());
+      functions_.push_back(modules_[spec.module].function(spec));
+    }
+  }
+
+  void run(std::span<const Call> calls, runtime::Stream stream, std::uint32_t* fault) const override {
+    const CurrentContext current(context_);
+    // The first waits in full: what precedes it on the stream is not ours, and may have written a constant.
+    bool dependent = false;
+    for (const Call& call : calls) {
+      const BoundLaunch launch = bind(call, fault);
+      launch.launch(static_cast<CUstream>(stream), dependent);
+      dependent = dependent || (dependent_launch_ && !launch.empty());
+    }
+  }
+
+  std::unique_ptr<runtime::Recording> record(std::span<const Call> calls, std::uint32_t* fault) const override {
+    const CurrentContext current(context_);
+    std::vector<BoundLaunch> launches;
+    launches.reserve(calls.size());
+    for (const Call& call : calls) launches.push_back(bind(call, fault));
+    return std::make_unique<Recording>(*this, launches, fault);
+  }
+
+ private:
+  class Recording final : public runtime::Recording {
+   public:
+    Recording(const Executable& owner, std::span<const BoundLaunch> launches, std::uint32_t* fault)
+        : owner_(owner), graph_(launches, owner.dependent_launch_), fault_(fault) {}
+
+    bool update(int position, const Call& call) override {
+      const CurrentContext current(owner_.context_);
+      graph_.update(position, owner_.bind(call, fault_));
+      return true;
+    }
+
+    void replay(runtime::Stream stream) override {
+      const CurrentContext current(owner_.context_);
+      graph_.replay(static_cast<CUstream>(stream));
+    }
+
+   private:
+    const Executable& owner_;
+    Graph graph_;
+    std::uint32_t* fault_;
+  };
+
+  BoundLaunch bind(const Call& call, std::uint32_t* fault) const {
+    return {specs_[call.launch], functions_[call.launch], call.buffers, call.parameters, fault};
+  }
+
+  CUcontext context_;
+  bool dependent_launch_;
+  std::deque<Module> modules_;
+  std::vector<LaunchSpec> specs_;
+  std::vector<CUfunction> functions_;
+};
+
+}  // namespace
+
+std::unique_ptr<runtime::Executable> load_executable(CUcontext context, bool dependent_launch,
+                                                     const engine::Program& program,
+                                                     std::span<const engine::Launch* const> launches) {
+  return std::make_unique<Executable>(context, dependent_launch, program, launches);
+}
+
+}  // namespace snugrt::cuda

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <vector>
+
+#include "cuda/emit/body_printer.h"
+
+// What the schedules of loop kernels share.
+namespace snugrt::cuda {
+
+inline std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+
+/// The least power of two that is at least `value`, within [1, limit].
+inline int power_of_two_from(std::int64_t value, int limit) {
+  return value >= limit ? limit : value <= 1 ? 1 : static_cast<int>(std::bit_ceil(static_cast<unsigned>(value)));
+}
+
+/// The loads and stores whose neighbours along loop variable `axis` are neighbours in memory.
+std::vector<ir::Reg> contiguous_accesses(const ir::Body& body, int axis);
+
+/// How many adjacent points along `axis` one thread should take so that its accesses are whole vectors.
+int vector_width(const ir::Body& body, int axis, const Expr& extent);
+
+/// Lets the next kernel start and waits for the previous one.
+void print_dependency_wait(KernelSource& source);
+
+/// A new buffer for the steps of one kernel.
+Argument workspace(Context& context, DType dtype, const Expr& elements);
+
+}  // namespace snugrt::cuda

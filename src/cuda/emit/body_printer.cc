@@ -78,7 +78,8 @@ std::vector<BodyPrinter::Access> BodyPrinter::accesses(const Instruction& instru
     if (condition == "false") continue;
     const Expr offset = at_point(instruction.index[0], point);
     const Expr base = offset - offset.offset();
-    auto group = std::ranges::find_if(groups, [&](const Group& g) { return g.condition == condition && g.base == base; });
+    auto group =
+        std::ranges::find_if(groups, [&](const Group& g) { return g.condition == condition && g.base == base; });
     if (group == groups.end()) group = groups.insert(group, {base, std::move(condition)});
     group->points_by_offset[offset.offset()].push_back(point);
   }
@@ -146,9 +147,9 @@ std::string BodyPrinter::compute(Reg reg, int point) {
       const std::string_view type = IndexPrinter::type_below(instruction.index[0]);
       if (instruction.slot < 0) return source_.let(type, fmt::format("snug::clamp_index({}, {})", value, extent));
       const std::string matters = condition_at(instruction, point, {});
-      return source_.let(type, fmt::format("snug::check_index({}, {}, {}, {}, {})", value, extent,
-                                           matters.empty() ? "true" : matters, source_.fault_word(),
-                                           source_.opaque_int32(instruction.slot + 1)));
+      return source_.let(
+          type, fmt::format("snug::check_index({}, {}, {}, {}, {})", value, extent, matters.empty() ? "true" : matters,
+                            source_.fault_word(), source_.opaque_int32(instruction.slot + 1)));
     }
     default: invariant(false, "accumulators and reductions are defined before they are used"); return {};
   }
@@ -207,7 +208,8 @@ void BodyPrinter::print_combining_store(const Instruction& store, const Access& 
   const std::string guard = access.condition.empty() ? "" : fmt::format("if ({}) ", access.condition);
   for (const int point : access.points_by_element[0]) {
     const std::string& value = values(store.args[0])[point];
-    if (store.op == ir::Op::Add && (store.stored == DType::F32 || store.stored == DType::F64 || store.stored == DType::I32)) {
+    if (store.op == ir::Op::Add &&
+        (store.stored == DType::F32 || store.stored == DType::F64 || store.stored == DType::I32)) {
       source_.line("{}atomicAdd({}, {});", guard, access.address, value);
       continue;
     }

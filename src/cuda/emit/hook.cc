@@ -12,7 +12,8 @@ namespace {
 /// The parameters of a lambda over an iteration space.
 std::string coordinate_parameters(const Shape& extents) {
   std::string text;
-  for (std::size_t axis = 0; axis < extents.size(); ++axis) text += fmt::format("{}int at{}", axis == 0 ? "" : ", ", axis);
+  for (std::size_t axis = 0; axis < extents.size(); ++axis)
+    text += fmt::format("{}int at{}", axis == 0 ? "" : ", ", axis);
   return text;
 }
 
@@ -29,8 +30,8 @@ std::vector<Point> points_of(IndexPrinter& index, const Shape& extents, Run run)
   const Expr& extent = extents[run.axis];
   // Points are in or out of range in groups, which can still move as vectors.
   const int group = alignment_of(extent, run.width);
-  const std::string name =
-      index.source().let("int", fmt::format("at{} >> {}", run.axis, std::countr_zero(static_cast<unsigned>(run.width))));
+  const std::string name = index.source().let(
+      "int", fmt::format("at{} >> {}", run.axis, std::countr_zero(static_cast<unsigned>(run.width))));
   const Expr first = index.int_variable(name, sym::ceil_div(extent, run.width)) * run.width;
   std::vector<Point> points;
   for (int i = 0; i < run.width; ++i) {
@@ -71,8 +72,8 @@ std::string print_hook(KernelSource& source, std::span<const Argument> arguments
   }
   source.declare(fmt::format("struct {}_loads {{\n{}}};", name, fields));
 
-  source.open(
-      fmt::format("const auto {0}_finish = [&](const {0}_loads& loads, float* values, {1}) SNUG_LAMBDA", name, parameters));
+  source.open(fmt::format("const auto {0}_finish = [&](const {0}_loads& loads, float* values, {1}) SNUG_LAMBDA", name,
+                          parameters));
   BodyPrinter printer(index, arguments, body, points_of(index, extents, run), run.half_result);
   for (auto& [load, elements] : fetched) printer.define_fetched(load, std::move(elements));
   for (const ir::Reg reg : registers_with(body, ir::Code::Accumulator)) {
@@ -82,11 +83,13 @@ std::string print_hook(KernelSource& source, std::span<const Argument> arguments
     }
     printer.define(reg, std::move(values));
   }
-  for (int i = 0; body.result >= 0 && i < run.width; ++i) source.line("values[{}] = {};", i, printer.values(body.result)[i]);
+  for (int i = 0; body.result >= 0 && i < run.width; ++i)
+    source.line("values[{}] = {};", i, printer.values(body.result)[i]);
   printer.store(registers_with(body, ir::Code::Store));
   source.close(";");
 
-  source.line("const auto {0} = snug::make_hook<{0}_loads, {1}>({0}_load_constants, {0}_load, {0}_finish);", name, run.width);
+  source.line("const auto {0} = snug::make_hook<{0}_loads, {1}>({0}_load_constants, {0}_load, {0}_finish);", name,
+              run.width);
   return name;
 }
 

@@ -61,7 +61,9 @@ double IndexPrinter::magnitude(const sym::Atom& atom) const {
     case AtomKind::Loop: return variables_[atom.id].is_int ? std::min(by_range, kIntMax) : by_range;
     case AtomKind::FloorDiv:
       return std::min(by_range, std::ceil(magnitude(atom.a) / std::max<double>(1, atom.b.range().min)));
-    case AtomKind::Mod: return sym::proves_non_negative(atom.a) && atom.b.range().min >= 0 ? std::min(by_range, magnitude(atom.a)) : by_range;
+    case AtomKind::Mod:
+      return sym::proves_non_negative(atom.a) && atom.b.range().min >= 0 ? std::min(by_range, magnitude(atom.a))
+                                                                         : by_range;
     case AtomKind::Min:
     case AtomKind::Max: return std::min(by_range, std::max(magnitude(atom.a), magnitude(atom.b)));
     default: return by_range;

@@ -75,7 +75,8 @@ std::string KernelSource::integer(const Expr& value) {
 }
 
 std::string KernelSource::int32(const Expr& value) {
-  if (value.is_constant() && fits_int(value)) return fmt::format(fmt::runtime(value.offset() < 0 ? "({})" : "{}"), value.offset());
+  if (value.is_constant() && fits_int(value))
+    return fmt::format(fmt::runtime(value.offset() < 0 ? "({})" : "{}"), value.offset());
   return opaque_int32(value);
 }
 
@@ -143,9 +144,9 @@ engine::Launch KernelSource::finish(const LaunchShape& shape) {
     parameters += fmt::format("{}\n    {} p{}", i == 0 ? "" : ",", types_[i], i);
     launch_.parameters.insert(launch_.parameters.end(), values_[i].begin(), values_[i].end());
   }
-  spec_.module = context_.modules.add(
-      fmt::format("{}\nextern \"C\" __global__ void __launch_bounds__({}, {}) {}({}) {{\n  {}.start();\n{}}}\n", preamble_,
-                  shape.threads, shape.min_blocks_per_multiprocessor, spec_.entry, parameters, prefetch, body_));
+  spec_.module = context_.modules.add(fmt::format(
+      "{}\nextern \"C\" __global__ void __launch_bounds__({}, {}) {}({}) {{\n  {}.start();\n{}}}\n", preamble_,
+      shape.threads, shape.min_blocks_per_multiprocessor, spec_.entry, parameters, prefetch, body_));
   spec_.threads = shape.threads;
   spec_.cluster = shape.cluster;
   spec_.shared_bytes = shape.shared_bytes;

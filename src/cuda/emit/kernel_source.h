@@ -90,7 +90,7 @@ class KernelSource {
   Context& context_;
   LaunchSpec spec_;
   engine::Launch launch_;
-  std::vector<std::string> types_;  ///< Of each parameter.
+  std::vector<std::string> types_;         ///< Of each parameter.
   std::vector<std::vector<Expr>> values_;  ///< Likewise.
   std::string preamble_;
   std::string body_;

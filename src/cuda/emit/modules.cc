@@ -44,12 +44,14 @@ Bytes compile_cubin(const SharedLibrary& library, const std::string& source, con
   nvrtcProgram program = nullptr;
   check_nvrtc(SNUGRT_NVRTC(nvrtcCreateProgram)(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()),
                                                texts.data(), names.data()));
-  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program, SNUGRT_NVRTC(nvrtcDestroyProgram));
+  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program,
+                                                                            SNUGRT_NVRTC(nvrtcDestroyProgram));
 
   const std::string architecture_option = "--gpu-architecture=" + architecture;
   // NVRTC's own cache would load the driver and write under the home folder. Generated code has unused names.
-  const std::array options{architecture_option.c_str(), "--std=c++20", "--device-as-default-execution-space",
-                           "--minimal", "--no-cache", "--disable-warnings"};
+  const std::array options{
+      architecture_option.c_str(), "--std=c++20", "--device-as-default-execution-space", "--minimal", "--no-cache",
+      "--disable-warnings"};
   std::size_t size = 0;
   if (SNUGRT_NVRTC(nvrtcCompileProgram)(program, options.size(), options.data()) != NVRTC_SUCCESS) {
     check_nvrtc(SNUGRT_NVRTC(nvrtcGetProgramLogSize)(program, &size));

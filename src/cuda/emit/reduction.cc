@@ -76,7 +76,8 @@ class ReductionPrinter {
       const std::string_view type = IndexPrinter::type_below(chunks_);
       source_.line("#pragma unroll 1");
       source_.open(fmt::format("for ({0} first = {0}(blockIdx.y) * {1} + member; first < {2}; first += {3})", type,
-                               s_.team * s_.steps, source_.integer(chunks_), source_.integer(s_.splits * s_.team * s_.steps)));
+                               s_.team * s_.steps, source_.integer(chunks_),
+                               source_.integer(s_.splits * s_.team * s_.steps)));
       BodyPrinter chunks(index_, r_.kernel.arguments, r_.body, chunk_points("first"));
       for (const bool constants : {true, false}) fetch(chunks, constants, true);
       print_chunks(chunks, known, reduces, pass);
@@ -96,15 +97,18 @@ class ReductionPrinter {
   void combine_partials(int stage) {
     for (const Reg reg : r_.reduces_of(stage)) {
       declare_sums(reg);
-      source_.open(fmt::format("for (int split = member; active && split < {}; split += {})", source_.integer(s_.splits), s_.team));
-      source_.line("for (int i = 0; i < {1}; ++i) sums{0}[i] = combine{0}(sums{0}[i], {2});", reg, s_.outer_width, partial(reg, "split"));
+      source_.open(fmt::format("for (int split = member; active && split < {}; split += {})",
+                               source_.integer(s_.splits), s_.team));
+      source_.line("for (int i = 0; i < {1}; ++i) sums{0}[i] = combine{0}(sums{0}[i], {2});", reg, s_.outer_width,
+                   partial(reg, "split"));
       source_.close();
       combine_team(reg);
     }
   }
 
   void store_rows() {
-    rows_.store(r_.select(registers_with(r_.body, Code::Store), false), s_.splits == 1 ? "member == 0" : "member == 0 && blockIdx.y == 0");
+    rows_.store(r_.select(registers_with(r_.body, Code::Store), false),
+                s_.splits == 1 ? "member == 0" : "member == 0 && blockIdx.y == 0");
   }
 
   engine::Step finish(const Expr& splits) {
@@ -138,7 +142,8 @@ class ReductionPrinter {
       if (s_.resident && s_.team > 1 && sym::proves_less_equal((step + 1) * s_.team, chunks_)) {
         chunk = index_.variable(first, s_.team) + step * s_.team;
       } else if (!s_.resident || s_.team > 1 || chunks_ == 0) {
-        const std::string name = source_.let(IndexPrinter::type_below(chunks_), fmt::format("{} + {}", first, step * s_.team));
+        const std::string name =
+            source_.let(IndexPrinter::type_below(chunks_), fmt::format("{} + {}", first, step * s_.team));
         chunk = index_.variable(name, chunks_);
         active = source_.let("bool", fmt::format("active && {} < {}", name, source_.integer(chunks_)));
       }
@@ -155,7 +160,8 @@ class ReductionPrinter {
   }
 
   void fetch(BodyPrinter& printer, bool constants, bool varying) const {
-    for (const Reg load : r_.select(direct_loads(r_.body, r_.kernel.arguments, constants), varying)) printer.fetch(load);
+    for (const Reg load : r_.select(direct_loads(r_.body, r_.kernel.arguments, constants), varying))
+      printer.fetch(load);
   }
 
   void print_chunks(BodyPrinter& chunks, const std::vector<Reg>& known, const std::vector<Reg>& reduces, int pass) {
@@ -171,7 +177,8 @@ class ReductionPrinter {
         // What an idle team sums is never stored.
         const std::string& active = points[i].active;
         source_.line("{0}sums{1}[{2}] = combine{1}(sums{1}[{2}], {3});",
-                     active.empty() || active == "active" ? "" : "if (" + active + ") ", reg, i % s_.outer_width, values[i]);
+                     active.empty() || active == "active" ? "" : "if (" + active + ") ", reg, i % s_.outer_width,
+                     values[i]);
       }
     }
     if (pass == r_.store_pass) chunks.store(r_.select(registers_with(r_.body, Code::Store), true));
@@ -181,7 +188,8 @@ class ReductionPrinter {
     const ir::Instruction& reduce = r_.body[reg];
     source_.line("const auto combine{} = {};", reg, spell_combiner(reduce.op, reduce.type));
     source_.line("{} sums{}[{}];", register_name(reduce.type), reg, s_.outer_width);
-    source_.line("for (auto& sum : sums{}) sum = {};", reg, spell_number(ir::identity(reduce.op, reduce.type), reduce.type));
+    source_.line("for (auto& sum : sums{}) sum = {};", reg,
+                 spell_number(ir::identity(reduce.op, reduce.type), reduce.type));
   }
 
   void combine_team(Reg reg) {
@@ -209,7 +217,8 @@ class ReductionPrinter {
 
 Steps emit_split(Context& context, Reduction& r, const Expr& rows) {
   const Expr& splits = r.schedule.splits;
-  for (const Reg reg : registers_with(r.body, Code::Reduce)) r.partials[reg] = workspace(context, r.body[reg].type, rows * splits);
+  for (const Reg reg : registers_with(r.body, Code::Reduce))
+    r.partials[reg] = workspace(context, r.body[reg].type, rows * splits);
   Steps steps;
   for (int pass = 0; pass <= r.stages; ++pass) {
     ReductionPrinter printer(context, r);
@@ -225,7 +234,8 @@ Steps emit_split(Context& context, Reduction& r, const Expr& rows) {
 }  // namespace
 
 Steps emit_reduction(Context& context, const Kernel& kernel, const compiler::LoopKernel& loop) {
-  Reduction r{kernel, loop.body, schedule_reduction(context, loop), ir::place(loop.body, static_cast<int>(loop.outer.size()))};
+  Reduction r{kernel, loop.body, schedule_reduction(context, loop),
+              ir::place(loop.body, static_cast<int>(loop.outer.size()))};
   for (const ir::Placement& placement : r.placements) r.stages = std::max(r.stages, placement.stage);
   for (const Reg store : r.select(registers_with(r.body, Code::Store), true)) {
     r.store_pass = std::max({r.store_pass, r.placements[store].stage, r.stages - 1});

@@ -10,8 +10,6 @@ namespace {
 
 /// Rows up to this long, such as pooling windows, belong to one thread.
 constexpr std::int64_t kShortRow = 32;
-/// Points times instructions: it bounds a kernel's registers and its time to compile.
-constexpr int kMostWork = 4096;
 /// A block that reads more points than this, while multiprocessors idle, is slower than a second launch.
 constexpr std::int64_t kMostPointsPerBlock = 1 << 17;
 
@@ -20,9 +18,11 @@ bool runs_down_columns(const compiler::LoopKernel& loop) {
   const int outer = static_cast<int>(loop.outer.size());
   const std::vector<ir::Placement> placements = ir::place(loop.body, outer);
   const auto varying_along = [&](int axis) {
-    return std::ranges::count_if(contiguous_accesses(loop.body, axis), [&](ir::Reg r) { return placements[r].varying; });
+    return std::ranges::count_if(contiguous_accesses(loop.body, axis),
+                                 [&](ir::Reg r) { return placements[r].varying; });
   };
-  return varying_along(outer - 1) >= std::max<std::ptrdiff_t>(varying_along(outer + static_cast<int>(loop.inner.size()) - 1), 1);
+  return varying_along(outer - 1) >=
+         std::max<std::ptrdiff_t>(varying_along(outer + static_cast<int>(loop.inner.size()) - 1), 1);
 }
 
 Shape in_units(Shape extents, int width) {
@@ -66,7 +66,8 @@ ReductionSchedule schedule_reduction(const Context& context, const compiler::Loo
   const std::int64_t steps = ceil_div(chunks, s.team);
   const int most_points = std::min(s.team == 1 ? 128 : s.threads > 512 ? 32 : 64, kMostWork / (loop.body.size() + 1));
   s.resident = fixed && steps * width <= std::max(most_points, width);
-  s.steps = static_cast<int>(s.resident ? steps : std::clamp<std::int64_t>(most_points / width, 1, std::min<std::int64_t>(steps, 4)));
+  s.steps = static_cast<int>(
+      s.resident ? steps : std::clamp<std::int64_t>(most_points / width, 1, std::min<std::int64_t>(steps, 4)));
 
   const int teams = s.threads / s.team;
   const std::int64_t blocks = ceil_div(groups, teams);

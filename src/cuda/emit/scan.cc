@@ -18,7 +18,8 @@ Steps emit_scan(Context& context, const Kernel& kernel, const compiler::ScanKern
   const DType stored = kernel.arguments[scan.input.argument].dtype;
   const DType type = ir::register_type(stored);
   const int threads = std::max(power_of_two_from(length.constant().value_or(1024) / kItems, 512), 32);
-  const Expr segments = sym::clamp(sym::min(length / kLeastSegment, 4 * context.gpu.multiprocessors / sym::max(rows, 1)), 1, 1024);
+  const Expr segments =
+      sym::clamp(sym::min(length / kLeastSegment, 4 * context.gpu.multiprocessors / sym::max(rows, 1)), 1, 1024);
   const bool may_split = segments != 1;
   const Argument totals = may_split ? workspace(context, type, rows * segments) : Argument();
 

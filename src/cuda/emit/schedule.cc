@@ -14,7 +14,8 @@ bool is_contiguous(const Expr& offset, int axis) {
   return std::ranges::any_of(offset.terms(), [&](const sym::Term& term) {
     if (term.coefficient != 1 || term.factors.size() != 1) return false;
     const sym::Atom& atom = *term.factors[0];
-    return atom.kind == sym::AtomKind::Mod ? is_contiguous(atom.a, axis) : atom.kind == sym::AtomKind::Loop && atom.id == axis;
+    return atom.kind == sym::AtomKind::Mod ? is_contiguous(atom.a, axis)
+                                           : atom.kind == sym::AtomKind::Loop && atom.id == axis;
   });
 }
 

@@ -9,6 +9,9 @@
 // What the schedules of loop kernels share.
 namespace snugrt::cuda {
 
+/// Points times instructions: it bounds a kernel's registers and its time to compile.
+inline constexpr int kMostWork = 4096;
+
 inline std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 /// The least power of two that is at least `value`, within [1, limit].

@@ -35,8 +35,9 @@ Steps emit_sort(Context& context, const Kernel& kernel, const compiler::SortKern
     sides[side] = {workspace(context, key, used), workspace(context, DType::I64, used)};
   }
   const auto runs = [&](KernelSource& source, int side) {
-    return fmt::format("snug::SortedRuns<{}>{{{}}}", storage_type(key),
-                       sides[side] ? source.pointer(sides[side]->keys) + ", " + source.pointer(sides[side]->indices) : "");
+    return fmt::format(
+        "snug::SortedRuns<{}>{{{}}}", storage_type(key),
+        sides[side] ? source.pointer(sides[side]->keys) + ", " + source.pointer(sides[side]->indices) : "");
   };
   const auto address = [&](KernelSource& source, const View& view) {
     return fmt::format("{} + {}", source.pointer(kernel.arguments[view.argument]), source.integer(view.offset));
@@ -45,7 +46,8 @@ Steps emit_sort(Context& context, const Kernel& kernel, const compiler::SortKern
   KernelSource tiles(context, "sort");
   tiles.include("sort.cuh");
   tiles.line("const auto key_at = [&](i64 i) {{ return {}snug::sort_key({}({})); }};", sort.descending ? "~" : "",
-             register_name(type), spell_loaded(fmt::format("snug::load<1>({} + i)[0]", address(tiles, sort.input)), stored));
+             register_name(type),
+             spell_loaded(fmt::format("snug::load<1>({} + i)[0]", address(tiles, sort.input)), stored));
   print_dependency_wait(tiles);
   tiles.line("snug::sort_tile<{}, {}>({}, key_at, {}, {});", tile / 2, tile, tiles.integer(length), runs(tiles, 0),
              address(tiles, sort.indices));

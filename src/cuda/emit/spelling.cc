@@ -39,7 +39,8 @@ Accuracy asked_of_operands(const ir::Instruction& instruction, Accuracy own) {
     case Code::Convert: return is_float(instruction.type) ? own : Accuracy::Exact;
     case Code::Bitcast: return Accuracy::Exact;
     case Code::Apply:
-      if ((instruction.op >= Op::Floor && instruction.op <= Op::Trunc) || instruction.op == Op::Rem) return Accuracy::Exact;
+      if ((instruction.op >= Op::Floor && instruction.op <= Op::Trunc) || instruction.op == Op::Rem)
+        return Accuracy::Exact;
       return ir::info(instruction.op).returns_bool ? std::max(own, Accuracy::Normal) : own;
     default: return own;
   }
@@ -108,7 +109,9 @@ std::string spell_convert(const std::string& value, DType from, DType to) {
   if (!is_float(from) || is_float(to)) return fmt::format("{}({})", register_name(to), value);
   // The instructions saturate, but not all of them turn NaN into zero.
   return fmt::format("{0} != {0} ? 0 : __{1}2{2}_rz({0})", value, register_name(from),
-                     to == DType::I32 ? "int" : to == DType::I64 ? "ll" : "ull");
+                     to == DType::I32   ? "int"
+                     : to == DType::I64 ? "ll"
+                                        : "ull");
 }
 
 std::string spell_bitcast(const std::string& value, DType to) {

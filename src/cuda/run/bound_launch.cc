@@ -134,7 +134,8 @@ BoundLaunch::BoundLaunch(const LaunchSpec& spec, CUfunction function, std::span<
       case Kind::Int64: slot.words = {static_cast<std::uint64_t>(own[0])}; break;
       case Kind::Divisor64: slot.words = divisor_constants(own[0], 64); break;
       case Kind::Int32:
-        check(std::in_range<int>(own[0]), "the input is too large for kernel {}: {} exceeds 32 bits", spec.entry, own[0]);
+        check(std::in_range<int>(own[0]), "the input is too large for kernel {}: {} exceeds 32 bits", spec.entry,
+              own[0]);
         slot.halves = {static_cast<std::uint32_t>(own[0])};
         break;
       case Kind::Divisor32:

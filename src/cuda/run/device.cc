@@ -81,13 +81,24 @@ class Device final : public runtime::Device {
     driver().cuCtxSynchronize();
   }
 
-  Usage usage() const override {
+  Capacity capacity() const override {
     const CurrentContext current(context_);
     std::size_t free = 0;
     std::size_t total = 0;
     SNUGRT_CU(cuMemGetInfo, &free, &total);
-    // The driver's interface has no figure for one process, so this counts any others on the GPU too.
-    return {static_cast<std::int64_t>(total), static_cast<std::int64_t>(free), static_cast<std::int64_t>(total - free)};
+    return {static_cast<std::int64_t>(total), static_cast<std::int64_t>(free)};
+  }
+
+  /// The driver's interface has no figure for one process, so this counts any others on the GPU too.
+  std::int64_t process_bytes() const override {
+    const Capacity now = capacity();
+    return now.total_bytes - now.free_bytes;
+  }
+
+  /// Gives back what the context sets aside for stacks. The driver grows it again for a kernel that needs one.
+  void shrink_context() override {
+    const CurrentContext current(context_);
+    SNUGRT_CU(cuCtxSetLimit, CU_LIMIT_STACK_SIZE, 0);
   }
 
   std::unique_ptr<runtime::Executable> load(const engine::Program& program,
@@ -195,10 +206,5 @@ Properties properties_of(int ordinal) {
 }
 
 std::unique_ptr<runtime::Device> make_device(int ordinal) { return std::make_unique<Device>(ordinal); }
-
-void release_stack_reserve(int ordinal) {
-  const CurrentContext current(primary_context(ordinal));
-  SNUGRT_CU(cuCtxSetLimit, CU_LIMIT_STACK_SIZE, 0);
-}
 
 }  // namespace snugrt::cuda

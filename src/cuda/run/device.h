@@ -24,8 +24,4 @@ Properties properties_of(int ordinal);
 
 std::unique_ptr<runtime::Device> make_device(int ordinal);
 
-/// Gives back the memory, about 260 MiB on an H100, that the context sets aside for stacks; the driver grows it again
-/// for a kernel that needs one. The context is shared, so only a program that owns the process should call this.
-void release_stack_reserve(int ordinal);
-
 }  // namespace snugrt::cuda

@@ -16,8 +16,9 @@ struct LoadedDriver : Driver {
   LoadedDriver() {
     int version = 0;
     library.function<decltype(::cuDriverGetVersion)>("cuDriverGetVersion")(&version);
-    check(version >= kLeastVersion, "the NVIDIA driver supports CUDA {}.{}, and SnugRT needs 13.0 (driver 580) or later",
-          version / 1000, version % 1000 / 10);
+    check(version >= kLeastVersion,
+          "the NVIDIA driver supports CUDA {}.{}, and SnugRT needs 13.0 (driver 580) or later", version / 1000,
+          version % 1000 / 10);
 
     // cuda.h maps names to versioned ones, so they are expanded before they are quoted.
 #define SNUGRT_QUOTED(name) #name

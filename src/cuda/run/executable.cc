@@ -18,7 +18,8 @@ void check_consistent(const LaunchSpec& spec, const engine::Launch& launch, std:
     values += parameter.value_count();
     consistent = consistent && parameter.buffer < std::ssize(launch.buffers);
   }
-  check(consistent && values == launch.parameters.size(), "the launch of kernel {} does not match its program", spec.entry);
+  check(consistent && values == launch.parameters.size(), "the launch of kernel {} does not match its program",
+        spec.entry);
 }
 
 class Executable final : public runtime::Executable {

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+
+#include "cuda/emit/kernel_source.h"
+
+namespace snugrt::cuda {
+
+/// An AttentionKernel with its sizes named, and the parts of its source that all templates share.
+struct AttentionProblem {
+  AttentionProblem(const Kernel& kernel, const compiler::AttentionKernel& attention);
+
+  /// The largest power of two, up to 16, that divides the address and the length, in bytes, of every row.
+  int row_alignment() const;
+
+  /// Declares `struct Config` with the members that cuda/kernels/attention.cuh reads, and `members`.
+  void declare_config(KernelSource& source, const std::string& members) const;
+  /// A snug::AttentionSizes.
+  std::string sizes(KernelSource& source) const;
+  /// The score hook and the key_end function, as two arguments.
+  std::string print_score(KernelSource& source) const;
+  std::string print_epilogue(KernelSource& source, int width) const;
+
+  const Kernel& kernel;
+  const compiler::AttentionKernel& attention;
+  DType dtype;
+  Expr batch;
+  Expr heads;
+  Expr key_heads;
+  Expr queries;
+  Expr keys;
+  int key_size;
+  int value_size;
+  /// If the score only multiplies by a positive constant: that constant. Otherwise zero.
+  double plain_scale;
+};
+
+/// Flash attention on mma.sync: right for every problem that has_attention_kernel() accepts.
+Steps emit_mma_attention(Context& context, const AttentionProblem& problem);
+
+/// The Hopper kernel needs at least one key.
+bool fits_wgmma_attention(const Gpu& gpu, const AttentionProblem& problem);
+engine::Launch emit_wgmma_attention(Context& context, const AttentionProblem& problem);
+
+}  // namespace snugrt::cuda

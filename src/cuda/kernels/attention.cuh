@@ -1,0 +1,124 @@
+// What the attention kernels share: the running softmax over a warp's 16 rows, in the layout of a tensor core's sums.
+#pragma once
+
+#include "scalar.cuh"
+
+namespace snug {
+
+struct AttentionSizes {
+  int batch;
+  int key_heads;
+  int group;  ///< Query heads for each key head.
+  int queries;
+  int keys;
+};
+
+/// One of the two rows in which a lane holds columns.
+struct QueryRow {
+  int head;
+  int query;
+  int key_end;
+};
+
+SNUG_INLINE float minus_infinity() { return __uint_as_float(0xff800000U); }
+
+/// Config::kScale is positive. With Config::kPlainScore, it is all that the score does, and the hook does nothing.
+template <typename Config>
+struct RunningSoftmax {
+  static constexpr float kToExponent = Config::kScale * 1.44269504F;
+
+  float peak[2] = {minus_infinity(), minus_infinity()};
+  float sum[2] = {0, 0};  ///< Of this lane's columns, until total().
+
+  /// The weight of `score` in a row whose largest is `peak`.
+  static SNUG_INLINE float weight(float score, float peak) {
+    peak = peak == minus_infinity() ? 0 : peak;
+    // Fusing saves an instruction, but a mask of -1e9 would swamp its rounding.
+    if constexpr (Config::kPlainScore) return rough::exp2(fmaf(score, kToExponent, -__fmul_rn(peak, kToExponent)));
+    return rough::exp2((score - peak) * kToExponent);
+  }
+
+  /// What weights that were made under peak `from` must be multiplied by under peak `to`.
+  static SNUG_INLINE float correction(float from, float to) {
+    if (to == minus_infinity()) return 0;
+    if constexpr (Config::kPlainScore) return rough::exp2(__fmul_rn(from, kToExponent) - __fmul_rn(to, kToExponent));
+    return rough::exp2((from - to) * kToExponent);
+  }
+
+  /// Turns scores into weights, and gives the correction for each row's earlier sums.
+  template <int kCount>
+  SNUG_INLINE void absorb(float (&scores)[kCount], float (&corrections)[2]) {
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float peaks[2] = {peak[row], peak[row]};
+#pragma unroll
+      for (int i = 0; i < kCount / 2; ++i) peaks[i % 2] = fmaxf(peaks[i % 2], scores[i / 2 * 4 + 2 * row + i % 2]);
+      float next = fmaxf(peaks[0], peaks[1]);
+      next = fmaxf(next, __shfl_xor_sync(~0U, next, 1));
+      next = fmaxf(next, __shfl_xor_sync(~0U, next, 2));
+      corrections[row] = correction(peak[row], next);
+      peak[row] = next;
+      sum[row] *= corrections[row];
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      scores[i] = weight(scores[i], peak[i / 2 % 2]);
+      sum[i / 2 % 2] += scores[i];
+    }
+  }
+
+  SNUG_INLINE float total(int row) const {
+    const float pair = sum[row] + __shfl_xor_sync(~0U, sum[row], 1);
+    return pair + __shfl_xor_sync(~0U, pair, 2);
+  }
+
+  static SNUG_INLINE float normalizer(float total) { return Config::kZeroEmptyRows && total == 0 ? 0 : 1 / total; }
+};
+
+template <int kCount>
+SNUG_INLINE void scale_rows(float (&sums)[kCount], const float (&factors)[2]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) sums[i] *= factors[i / 2 % 2];
+}
+
+/// The score hook over a warp's kKeys keys from `first_key`. Only a tile at an edge (kEdge) may pass a row's last key.
+template <int kKeys, typename Score>
+struct ScoreTile {
+  typename Score::Loads loads[kKeys / 4];
+
+  template <bool kEdge, typename Visit>
+  static SNUG_INLINE void for_each_pair(const QueryRow (&rows)[2], int first_key, int keys, Visit visit) {
+#pragma unroll
+    for (int pair = 0; pair < kKeys / 4; ++pair) {
+      const int key = first_key + pair / 2 * 8 + ptx::lane_index() % 4 * 2;
+      visit(pair, rows[pair % 2], key, kEdge && key >= keys ? 0 : key);
+    }
+  }
+
+  template <bool kEdge>
+  SNUG_INLINE void load(const Score& score, int batch, const QueryRow (&rows)[2], int first_key, int keys) {
+    for_each_pair<kEdge>(rows, first_key, keys, [&](int pair, const QueryRow& row, int, int safe_key) SNUG_LAMBDA {
+      score.load_constants(loads[pair], batch, row.head, row.query, safe_key);
+      score.load(loads[pair], batch, row.head, row.query, safe_key);
+    });
+  }
+
+  template <bool kEdge>
+  SNUG_INLINE void apply(float (&products)[kKeys / 2], const Score& score, int batch, const QueryRow (&rows)[2],
+                         int first_key, int keys) const {
+    for_each_pair<kEdge>(rows, first_key, keys, [&](int pair, const QueryRow& row, int key, int safe_key) SNUG_LAMBDA {
+      score.finish(loads[pair], products + 2 * pair, batch, row.head, row.query, safe_key);
+      if (kEdge && key >= row.key_end) products[2 * pair] = minus_infinity();
+      if (kEdge && key + 1 >= row.key_end) products[2 * pair + 1] = minus_infinity();
+    });
+  }
+};
+
+/// Weights as the left operand of the product with 16 rows of V.
+template <ptx::Operand kType>
+SNUG_INLINE void pack_weights(u32 (&operand)[4], const float* weights) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) operand[i] = ptx::pack<kType>(weights[2 * i], weights[2 * i + 1]);
+}
+
+}  // namespace snug

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <utility>
 
+#include "base/error.h"
 #include "base/overloaded.h"
 #include "cuda/emit/emitters.h"
 #include "cuda/emit/products.h"

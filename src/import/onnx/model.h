@@ -16,6 +16,7 @@ namespace snugrt::onnx {
 
 /// Throws Error, naming the type, for a TensorProto.DataType that SnugRT does not have.
 DType dtype_of(std::int64_t data_type);
+std::optional<DType> find_dtype(std::int64_t data_type);
 
 struct Tensor {
   std::string name;
@@ -23,6 +24,10 @@ struct Tensor {
   std::vector<std::int64_t> shape;
   /// Laid out as TensorProto.raw_data: little-endian, with types narrower than a byte packed from the low bits up.
   Bytes bytes;
+
+  /// Both throw Error if the shape is negative or too large, or the type unsupported.
+  std::int64_t element_count() const;
+  std::size_t expected_bytes() const;
 };
 
 struct Dimension {
@@ -85,6 +90,7 @@ struct Function {
 };
 
 struct Model {
+  std::string producer;
   Graph graph;
   Opsets opsets;
   std::vector<Function> functions;

@@ -1,0 +1,199 @@
+#include "import/onnx/importer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "import/onnx/limits.h"
+#include "import/onnx/operators.h"
+#include "import/onnx/order.h"
+
+namespace snugrt::onnx {
+namespace {
+
+/// Keeps the node apart from the cause, for the list of problems.
+class NodeError : public Error {
+ public:
+  explicit NodeError(Problem problem)
+      : Error(fmt::format("node '{}' ({}): {}", problem.node, problem.op, problem.message)),
+        problem(std::move(problem)) {}
+  Problem problem;
+};
+
+std::string label(const Node& node) {
+  return node.name.empty() && !node.outputs.empty() ? node.outputs.front() : node.name;
+}
+
+Problem problem_at(const Node& node, std::string message) {
+  return {label(node), node.domain.empty() ? node.op : node.domain + "." + node.op, std::move(message)};
+}
+
+constexpr char kUnknownOperator[] = "the operator is not supported";
+
+}  // namespace
+
+Importer::Importer(const Model& model, GraphBuilder& graph, std::vector<Problem>* problems)
+    : model_(model), graph_(graph), problems_(problems), constants_(graph, model) {
+  for (const Function& function : model.functions) {
+    functions_[{function.domain, function.name, function.overload}] = &function;
+  }
+}
+
+std::int64_t Importer::opset() const {
+  for (const Opsets* opsets : {scope_->opsets, &model_.opsets}) {
+    if (const auto standard = opsets->find(""); standard != opsets->end()) return standard->second;
+  }
+  return kNewestOpset;
+}
+
+std::optional<Items> Importer::run_main(const std::map<std::string_view, std::optional<Item>>& inputs) {
+  Scope scope{.opsets = &model_.opsets};
+  std::unordered_set<std::string_view> unknown;
+  for (const Tensor& tensor : model_.graph.initializers) scope.initializers[tensor.name] = &tensor;
+  for (const auto& [name, item] : inputs) {
+    if (item) {
+      scope.items[name] = *item;
+    } else {
+      unknown.insert(name);
+    }
+  }
+  const std::vector<const Node*> nodes = nodes_in_order(model_.graph);
+  if (problems_ == nullptr) return run_nodes(scope, nodes, model_.graph.outputs);
+  list_problems(scope, nodes, std::move(unknown));
+  return std::nullopt;
+}
+
+Importer::Scope Importer::inner_scope() const {
+  check(scope_->depth < kMaxNesting, "subgraphs and functions are nested more than {} deep", kMaxNesting);
+  return {scope_, scope_->opsets, scope_->call_attributes, scope_->depth + 1};
+}
+
+Items Importer::run(const Graph& subgraph, const Items& arguments) {
+  check(arguments.size() <= subgraph.inputs.size(), "the subgraph takes {} inputs, but gets {}", subgraph.inputs.size(),
+        arguments.size());
+  return run_in(inner_scope(), subgraph, arguments);
+}
+
+Items Importer::run_in(Scope scope, const Graph& graph, const Items& arguments) {
+  for (const Tensor& tensor : graph.initializers) scope.initializers[tensor.name] = &tensor;
+  for (std::size_t input = 0; input < graph.inputs.size(); ++input) {
+    const std::string& name = graph.inputs[input].name;
+    if (input < arguments.size()) {
+      scope.items[name] = arguments[input];
+    } else if (!scope.initializers.contains(name)) {
+      scope.items[name] = Item();
+    }
+  }
+  return run_nodes(scope, nodes_in_order(graph), graph.outputs);
+}
+
+Items Importer::run_nodes(Scope& scope, Nodes nodes, const std::vector<ValueInfo>& outputs) {
+  for (const Node* node : nodes) run_node(scope, *node);
+  Items results;
+  for (const ValueInfo& output : outputs) results.push_back(lookup(scope, output.name));
+  return results;
+}
+
+Item Importer::lookup(const Scope& innermost, std::string_view name) {
+  if (name.empty()) return {};
+  for (const Scope* scope = &innermost; scope != nullptr; scope = scope->parent) {
+    if (const auto item = scope->items.find(name); item != scope->items.end()) return item->second;
+    if (const auto tensor = scope->initializers.find(name); tensor != scope->initializers.end()) {
+      return constants_.get(*tensor->second);
+    }
+  }
+  fail("nothing produces '{}'", name);
+}
+
+void Importer::run_node(Scope& scope, const Node& node) {
+  struct Restore {
+    const Scope*& current;
+    const Scope* outer;
+    ~Restore() { current = outer; }
+  } const restore{scope_, std::exchange(scope_, &scope)};
+
+  try {
+    check(++nodes_built_ <= kMaxExpandedNodes, "the model expands to more than {} nodes", kMaxExpandedNodes);
+    graph_.set_source(label(node));
+    Items inputs;
+    for (const std::string& name : node.inputs) inputs.push_back(lookup(scope, name));
+
+    Attributes attributes;
+    for (const Attribute& attribute : node.attributes) {
+      if (attribute.reference.empty()) {
+        attributes.push_back({attribute.name, &attribute});
+        continue;
+      }
+      check(scope.call_attributes != nullptr, "attribute '{}' is a reference, outside any function", attribute.name);
+      const auto given = std::find_if(scope.call_attributes->begin(), scope.call_attributes->end(),
+                                      [&](const Call::Named& entry) { return entry.name == attribute.reference; });
+      if (given != scope.call_attributes->end()) attributes.push_back({attribute.name, given->value});
+    }
+
+    Items results = build(node, std::move(inputs), std::move(attributes));
+    for (std::size_t output = 0; output < node.outputs.size(); ++output) {
+      if (node.outputs[output].empty()) continue;
+      check(output < results.size(), "output {} is not supported", output);
+      scope.items[node.outputs[output]] = std::move(results[output]);
+    }
+  } catch (const Error& error) {
+    throw NodeError(problem_at(node, error.what()));
+  }
+}
+
+const Function* Importer::find_function(const Node& node) const {
+  const auto function = functions_.find({node.domain, node.op, node.overload});
+  return function == functions_.end() ? nullptr : function->second;
+}
+
+Items Importer::build(const Node& node, Items inputs, Attributes attributes) {
+  if (const Function* function = find_function(node)) {
+    for (const Attribute& attribute : function->defaults) attributes.push_back({attribute.name, &attribute});
+    return run_in({nullptr, &function->opsets, &attributes, inner_scope().depth}, function->body, inputs);
+  }
+  const Builder builder = find_operator(node.domain, node.op);
+  check(builder != nullptr, kUnknownOperator);
+  Call call(*this, node, std::move(inputs), std::move(attributes));
+  Results results = builder(call);
+  call.refuse_unread_attributes();
+  return std::move(results.items);
+}
+
+void Importer::list_problems(Scope& scope, Nodes nodes, std::unordered_set<std::string_view> unknown) {
+  for (const Node* node : nodes) {
+    const std::size_t listed = problems_->size();
+    list_unknown_operators(*node);
+    const std::vector<std::string_view> names = names_read(*node);
+    const bool blocked = std::any_of(names.begin(), names.end(), [&](auto name) { return unknown.contains(name); });
+    if (!blocked && problems_->size() == listed) {
+      try {
+        run_node(scope, *node);
+        continue;
+      } catch (const NodeError& error) {
+        problems_->push_back(error.problem);
+      }
+    }
+    unknown.insert(node->outputs.begin(), node->outputs.end());
+  }
+}
+
+void Importer::list_unknown_operators(const Node& first) {
+  std::vector<const Node*> pending{&first};
+  const auto add_nodes = [&](const Graph& graph) {
+    for (const Node& node : graph.nodes) pending.push_back(&node);
+  };
+  while (!pending.empty()) {
+    const Node& node = *pending.back();
+    pending.pop_back();
+    if (const Function* function = find_function(node)) {
+      if (functions_listed_.insert(function).second) add_nodes(function->body);
+    } else if (find_operator(node.domain, node.op) == nullptr) {
+      problems_->push_back(problem_at(node, kUnknownOperator));
+    }
+    for (const Attribute& attribute : node.attributes) {
+      if (attribute.graph) add_nodes(*attribute.graph);
+    }
+  }
+}
+
+}  // namespace snugrt::onnx

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string_view>
+#include <tuple>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "import/onnx/call.h"
+#include "import/onnx/constants.h"
+#include "import/onnx/import.h"
+
+namespace snugrt::onnx {
+
+/// Walks a model's graphs and functions, and hands each node to its operator.
+class Importer final : public Context {
+ public:
+  /// With `problems`, a node of the main graph that fails is listed there and the walk goes on.
+  Importer(const Model& model, GraphBuilder& graph, std::vector<Problem>* problems);
+
+  /// The main graph's outputs, or none if a problem was listed. An absent input is one whose problem is listed already.
+  std::optional<Items> run_main(const std::map<std::string_view, std::optional<Item>>& inputs);
+
+  GraphBuilder& graph() override { return graph_; }
+  const Model& model() const override { return model_; }
+  std::int64_t opset() const override;
+  Value constant(const Tensor& tensor) override { return constants_.get(tensor); }
+  Items run(const Graph& subgraph, const Items& arguments) override;
+
+ private:
+  using Attributes = std::vector<Call::Named>;
+  using Nodes = std::span<const Node* const>;
+
+  /// The names of one graph or function body.
+  struct Scope {
+    const Scope* parent = nullptr;
+    const Opsets* opsets = nullptr;
+    const Attributes* call_attributes = nullptr;
+    int depth = 0;
+    std::unordered_map<std::string_view, Item> items;
+    std::unordered_map<std::string_view, const Tensor*> initializers;
+  };
+
+  Scope inner_scope() const;
+  Items run_in(Scope scope, const Graph& graph, const Items& arguments);
+  Items run_nodes(Scope& scope, Nodes nodes, const std::vector<ValueInfo>& outputs);
+  void run_node(Scope& scope, const Node& node);
+  Items build(const Node& node, Items inputs, Attributes attributes);
+  Item lookup(const Scope& scope, std::string_view name);
+  const Function* find_function(const Node& node) const;
+
+  void list_problems(Scope& scope, Nodes nodes, std::unordered_set<std::string_view> unknown);
+  void list_unknown_operators(const Node& node);
+
+  const Model& model_;
+  GraphBuilder& graph_;
+  std::vector<Problem>* problems_;
+  Constants constants_;
+  std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const Function*> functions_;
+  std::unordered_set<const Function*> functions_listed_;
+  const Scope* scope_ = nullptr;  ///< Of the node being built.
+  std::int64_t nodes_built_ = 0;
+};
+
+}  // namespace snugrt::onnx

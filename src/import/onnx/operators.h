@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "import/onnx/call.h"
+
+// The table of operators. Each entry turns a node's attributes into a call of a function in ops/.
+namespace snugrt::onnx {
+
+using Builder = Results (*)(Call&);
+
+struct Operator {
+  std::string_view name;
+  Builder build;
+  std::string_view domain = "";
+};
+
+using Operators = std::vector<Operator>;
+
+inline constexpr std::string_view kMicrosoft = "com.microsoft";
+
+/// A Builder that is one expression of the call `c`.
+#define SNUGRT_BUILD(...) [](Call& c) -> Results { return __VA_ARGS__; }
+
+/// Null if there is none.
+Builder find_operator(std::string_view domain, std::string_view name);
+
+// One for each file of operators/.
+Operators control_operators();
+Operators elementwise_operators();
+Operators indexing_operators();
+Operators layer_operators();
+Operators reduction_operators();
+Operators resize_operators();
+Operators shape_operators();
+Operators spatial_operators();
+
+}  // namespace snugrt::onnx

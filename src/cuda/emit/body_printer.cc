@@ -16,6 +16,11 @@ using ir::Reg;
 
 std::string as_last_argument(const std::string& condition) { return condition.empty() ? "" : ", " + condition; }
 
+bool needs_data(const Instruction& access) {
+  const auto has_data = [](const Expr& e) { return sym::has_kind(e, sym::AtomKind::Data); };
+  return has_data(access.index[0]) || std::ranges::any_of(access.guards, has_data);
+}
+
 }  // namespace
 
 std::vector<Reg> registers_with(const ir::Body& body, Code code) {
@@ -28,11 +33,8 @@ std::vector<Reg> registers_with(const ir::Body& body, Code code) {
 
 std::vector<Reg> direct_loads(const ir::Body& body, std::span<const Argument> arguments, bool constants) {
   std::vector<Reg> loads = registers_with(body, Code::Load);
-  std::erase_if(loads, [&](Reg reg) {
-    bool needs_data = false;
-    ir::for_each_operand(body[reg], [&](Reg) { needs_data = true; });
-    return needs_data || arguments[body[reg].slot].constant != constants;
-  });
+  std::erase_if(loads,
+                [&](Reg reg) { return needs_data(body[reg]) || arguments[body[reg].slot].constant != constants; });
   return loads;
 }
 
@@ -88,18 +90,32 @@ std::vector<BodyPrinter::Access> BodyPrinter::accesses(const Instruction& instru
   const std::string pointer = source_.pointer(arguments_[instruction.slot]);
   std::vector<Access> merged;
   for (const auto& [base, condition, points_by_offset] : groups) {
+    const std::string base_address = source_.let("auto", fmt::format("{} + {}", pointer, index_(base)));
     for (auto next = points_by_offset.begin(); next != points_by_offset.end();) {
       const std::int64_t first = next->first;
       int adjacent = 1;
       while (adjacent < widest && points_by_offset.contains(first + adjacent)) ++adjacent;
       int width = alignment_of(base + first, widest);
       while (width > adjacent) width /= 2;
-      Access access{fmt::format("{} + {} + {}", pointer, index_(base), index_(first)), condition};
+      Access access{base_address, fmt::format("{} + {}", base_address, index_(first)), condition};
       for (int i = 0; i < width; ++i) access.points_by_element.push_back((next++)->second);
       merged.push_back(std::move(access));
     }
   }
   return merged;
+}
+
+void BodyPrinter::compute_addresses(std::span<const Reg> regs) {
+  std::vector<std::string> bases;
+  for (const Reg reg : regs) {
+    if (needs_data(body_[reg])) continue;
+    for (const Access& access : accesses(body_[reg], {})) {
+      if (std::ranges::find(bases, access.base) == bases.end()) bases.push_back(access.base);
+    }
+  }
+  constexpr std::size_t kMostAddresses = 16;  // Each takes two registers.
+  bases.resize(std::min(bases.size(), kMostAddresses));
+  for (const std::string& base : bases) source_.line("snug::compute_now({});", base);
 }
 
 const std::vector<BodyPrinter::Element>& BodyPrinter::fetch(Reg load) {

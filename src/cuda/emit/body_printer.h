@@ -43,6 +43,8 @@ class BodyPrinter {
   /// Supplies them instead, as for an Accumulator or a Reduce.
   void define(ir::Reg reg, std::vector<std::string> values) { values_[reg] = std::move(values); }
 
+  /// Works out now the addresses of those of these loads and stores that need no data.
+  void compute_addresses(std::span<const ir::Reg> regs);
   /// Issues a Load without waiting for it.
   const std::vector<Element>& fetch(ir::Reg load);
   /// Supplies what another scope fetched.
@@ -54,6 +56,7 @@ class BodyPrinter {
  private:
   /// Points whose accesses merge. Several may share an element.
   struct Access {
+    std::string base;  ///< The address, but for a constant.
     std::string address;
     std::string condition;
     std::vector<std::vector<int>> points_by_element;

@@ -53,7 +53,9 @@ class ReductionPrinter {
     for (const bool constants : {true, false}) {
       fetch(rows_, constants, false);
       if (resident_) fetch(*resident_, constants, true);
-      if (constants) print_dependency_wait(source_);
+      if (!constants) break;
+      if (resident_) resident_->compute_addresses(r_.select(direct_loads(r_.body, r_.kernel.arguments, false), true));
+      print_dependency_wait(source_);
     }
   }
 

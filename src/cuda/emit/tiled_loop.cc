@@ -86,7 +86,10 @@ engine::Launch emit_tiled_loop(Context& context, std::string entry, std::span<co
     for (const ir::Reg load : direct_loads(body, arguments, constants)) {
       if (loop.loads_first) printer.fetch(load);
     }
-    if (constants) print_dependency_wait(source);
+    if (!constants) break;
+    printer.compute_addresses(direct_loads(body, arguments, false));
+    printer.compute_addresses(registers_with(body, ir::Code::Store));
+    print_dependency_wait(source);
   }
   printer.store(registers_with(body, ir::Code::Store));
   return source.finish({.grid = {sym::ceil_div(tiles, tiles_per_block), 1, 1},

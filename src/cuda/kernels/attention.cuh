@@ -72,7 +72,9 @@ struct RunningSoftmax {
     return pair + __shfl_xor_sync(~0U, pair, 2);
   }
 
-  static SNUG_INLINE float normalizer(float total) { return Config::kZeroEmptyRows && total == 0 ? 0 : 1 / total; }
+  static SNUG_INLINE float normalizer(float total) {
+    return Config::kZeroEmptyRows && total == 0 ? 0 : rough::reciprocal(total);
+  }
 };
 
 template <int kCount>

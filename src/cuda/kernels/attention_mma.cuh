@@ -25,6 +25,8 @@ struct HeadTensor {
   }
 };
 
+constexpr int power_of_two_from(int x) { return x <= 1 ? 1 : 2 * power_of_two_from((x + 1) / 2); }
+
 /// For each row and split: the weighted sums, then the peak and the total weight.
 template <typename Config>
 constexpr int kPartialFloats = ptx::round_up(Config::kValueSize, 8) + 2;
@@ -46,27 +48,39 @@ struct MmaAttention {
   static constexpr int kStageBytes = kStepKeys * (kKeyPitch + kValuePitch);
   static constexpr int kResultPitch = kColumns + 8;  ///< In floats. The peak and the total follow the sums.
 
-  /// Copies kCount rows of kRowBytes, with zeros from `valid_bytes` on and in rows from `valid_rows` on.
-  template <int kCount, int kRowBytes, int kPitch, typename RowAt>
-  static SNUG_INLINE void copy_rows(char* target, int valid_rows, int valid_bytes, RowAt row_at) {
-    constexpr int kUnit = Config::kCopyBytes;
-    constexpr int kUnitsPerRow = kRowBytes / kUnit;
+  /// A thread's part in copying tiles of kCount rows of kRowBytes: the same columns of every kRowStep-th row.
+  template <int kCount, int kRowBytes, int kPitch>
+  struct RowCopy {
+    static constexpr int kUnit = Config::kCopyBytes;
+    static constexpr int kLanes = power_of_two_from(ptx::least(kRowBytes / kUnit, 32));
+    static constexpr int kRowStep = kThreads / kLanes;
+
+    const int row = threadIdx.x / kLanes;
+    const int byte = threadIdx.x % kLanes * kUnit;
+
+    SNUG_INLINE const Element* own_columns(const Element* start) const { return start + byte / kBytes; }
+
+    /// It writes zeros from `valid_bytes` and `valid_rows` on. source_at(i) gives own_columns() of row `row` + i.
+    template <typename SourceAt>
+    SNUG_INLINE void operator()(char* target, int valid_rows, int valid_bytes, SourceAt source_at) const {
 #pragma unroll(kUnit == 16 ? 16 : 2)
-    for (int first = 0; first < kCount * kUnitsPerRow; first += kThreads) {
-      const u32 unit = first + threadIdx.x;
-      if (kCount * kUnitsPerRow % kThreads != 0 && unit >= kCount * kUnitsPerRow) break;
-      const int row = unit / kUnitsPerRow;
-      const int byte = unit % kUnitsPerRow * kUnit;
-      const bool valid = row < valid_rows && byte < valid_bytes;
-      const char* source = reinterpret_cast<const char*>(row_at(row)) + byte;
-      char* place = target + row * kPitch + byte;
-      if constexpr (kUnit >= 4) {
-        ptx::copy_async<kUnit>(ptx::shared_address(place), source, valid);
-      } else {
-        *reinterpret_cast<u16*>(place) = valid ? *reinterpret_cast<const u16*>(source) : 0;
+      for (int i = 0; i < kCount; i += kRowStep) {
+#pragma unroll 4
+        for (int j = 0; j < kRowBytes; j += kLanes * kUnit) {
+          if (kCount % kRowStep != 0 && row + i >= kCount) continue;
+          if (kRowBytes % (kLanes * kUnit) != 0 && byte + j >= kRowBytes) continue;
+          const bool valid = row + i < valid_rows && byte + j < valid_bytes;
+          const Element* source = source_at(i) + j / kBytes;
+          char* place = target + (row + i) * kPitch + byte + j;
+          if constexpr (kUnit >= 4) {
+            ptx::copy_async<kUnit>(ptx::shared_address(place), source, valid);
+          } else {
+            *reinterpret_cast<Pack<Element, 1>*>(place) = load<1>(source, valid);
+          }
+        }
       }
     }
-  }
+  };
 
   /// With kCompensate, three TF32 products of high and low parts give float32's accuracy.
   static SNUG_INLINE void multiply(float* sums, const u32 (&a)[4], u32 b0, u32 b1) {
@@ -185,30 +199,38 @@ struct MmaAttention {
     const int start = blockIdx.y * kStepKeys;
 
     const auto stage_at = [&](int stage) { return shared + kRows * kKeyPitch + stage * kStageBytes; };
+    const RowCopy<kRows, kKeyBytes, kKeyPitch> copy_queries;
+    const RowCopy<kStepKeys, kKeyBytes, kKeyPitch> copy_keys;
+    const RowCopy<kStepKeys, kColumns * kBytes, kValuePitch> copy_values;
+    const auto query_source = [&](int i) SNUG_LAMBDA {
+      const QueryRow at = query_row(copy_queries.row + i);
+      return copy_queries.own_columns(q.row(batch, at.head, at.query));
+    };
+    const Element* keys = copy_keys.own_columns(k.row(batch, key_head, start + copy_keys.row));
+    const Element* values = copy_values.own_columns(v.row(batch, key_head, start + copy_values.row)) + first_column;
     const auto copy_step = [&](int first, int stage) SNUG_LAMBDA {
       if (first < block_end) {
-        copy_rows<kStepKeys, kKeyBytes, kKeyPitch>(stage_at(stage), block_end - first, Config::kKeySize * kBytes,
-                                                   [&](int row) { return k.row(batch, key_head, first + row); });
-        copy_rows<kStepKeys, kColumns * kBytes, kValuePitch>(
-            stage_at(stage) + kStepKeys * kKeyPitch, block_end - first, (Config::kValueSize - first_column) * kBytes,
-            [&](int row) { return v.row(batch, key_head, first + row) + first_column; });
+        copy_keys(stage_at(stage), block_end - first, Config::kKeySize * kBytes,
+                  [&](int i) { return keys + i * k.row_stride; });
+        copy_values(stage_at(stage) + kStepKeys * kKeyPitch, block_end - first,
+                    (Config::kValueSize - first_column) * kBytes, [&](int i) { return values + i * v.row_stride; });
+        keys += stride * k.row_stride;
+        values += stride * v.row_stride;
       }
       ptx::copy_async_commit();
     };
 
+    compute_now(query_source(0), keys, values);
     ptx::allow_next_kernel();
     ptx::wait_for_previous_kernel();
-    copy_rows<kRows, kKeyBytes, kKeyPitch>(shared, kRows, Config::kKeySize * kBytes, [&](int row) SNUG_LAMBDA {
-      const QueryRow at = query_row(row);
-      return q.row(batch, at.head, at.query);
-    });
-    if constexpr (Config::kStages == 2) copy_step(start, 0);
+    copy_queries(shared, kRows, Config::kKeySize * kBytes, query_source);
+    copy_step(start, 0);
 
     Softmax softmax;
     float sums[kColumns / 2] = {};
 #pragma unroll 1
     for (int first = start, stage = 0; first < block_end; first += stride, stage = (stage + 1) % Config::kStages) {
-      copy_step(first + (Config::kStages - 1) * stride, (stage + 1) % Config::kStages);
+      if constexpr (Config::kStages == 2) copy_step(first + stride, stage ^ 1);
       const int first_key = first + key_warp * Config::kKeys;
       ScoreTile<Config::kKeys, Score> tile;
       tile.template load<true>(score, batch, rows, first_key, sizes.keys);
@@ -230,10 +252,10 @@ struct MmaAttention {
         multiply_values(sums, scores, stage_at(stage) + kStepKeys * kKeyPitch + key_warp * Config::kKeys * kValuePitch);
       }
       __syncthreads();
+      if constexpr (Config::kStages == 1) copy_step(first + stride, 0);
     }
 
     // The results take the stages' place. If the loop never ran, the copy of Q is still in flight.
-    ptx::copy_async_commit();
     ptx::copy_async_wait<0>();
     float* const results = reinterpret_cast<float*>(stage_at(0));
 #pragma unroll
@@ -253,18 +275,19 @@ struct MmaAttention {
       const int offset = run % kRuns * Epilogue::kWidth;
       const int column = first_column + offset;
       if (first_row + row >= all_rows || column >= Config::kValueSize) continue;
-      float values[Epilogue::kWidth] = {};
+      float merged_sums[Epilogue::kWidth] = {};
       const float* const result = results + row * kResultPitch;
-      const float2 merged = merge(values, result + offset, result + kColumns, Config::kKeyWarps, kRows * kResultPitch);
+      const float2 merged =
+          merge(merged_sums, result + offset, result + kColumns, Config::kKeyWarps, kRows * kResultPitch);
       const QueryRow at = query_row(row);
       if (partials == nullptr || gridDim.y == 1) {
-        finish(values, merged.y, epilogue, batch, at.head, at.query, column);
+        finish(merged_sums, merged.y, epilogue, batch, at.head, at.query, column);
         continue;
       }
       const i64 position = (i64{batch} * sizes.key_heads * sizes.group + at.head) * sizes.queries + at.query;
       float* const partial = partials + (position * gridDim.y + blockIdx.y) * kPartialFloats<Config>;
 #pragma unroll
-      for (int i = 0; i < Epilogue::kWidth; ++i) partial[column + i] = values[i];
+      for (int i = 0; i < Epilogue::kWidth; ++i) partial[column + i] = merged_sums[i];
       store(partial + kPartialFloats<Config> - 2, {merged.x, merged.y}, column == 0);
     }
   }

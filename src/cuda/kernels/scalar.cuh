@@ -118,6 +118,14 @@ SNUG_INLINE void update(T* address, Combine combine) {
   }
 }
 
+/// Keeps the compiler from putting off the arithmetic behind addresses. Before the wait for the previous kernel it is
+/// free; after it, it delays every load.
+template <typename... T>
+SNUG_INLINE void compute_now(const T*... addresses) {
+  const auto pin = [](const void* address) SNUG_LAMBDA { asm volatile("" ::"l"(address)); };
+  (pin(addresses), ...);
+}
+
 // Indices.
 
 /// Divides a non-negative number by a run-time constant with one multiplication (Granlund and Montgomery).

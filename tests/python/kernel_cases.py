@@ -1,0 +1,164 @@
+"""Small models that between them reach every schedule of the CUDA backend but the products'."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx.parser
+
+ONNX_TYPES = {"float16": "float16", "float32": "float", "int64": "int64", "bool": "bool"}
+
+
+@dataclass
+class Case:
+    """`nodes` computes y. A shape stands for a float tensor of the type under test."""
+
+    nodes: str
+    inputs: dict
+    weights: dict = field(default_factory=dict)
+    dynamic: tuple = ()  # The axes, of every input, whose extents the engine must not assume.
+    result: str = "{T}"
+
+    def arrays(self, specs, dtype):
+        random = np.random.default_rng(len(specs))
+        return {
+            name: random.standard_normal(spec, np.float32).astype(dtype)
+            if isinstance(spec, tuple)
+            else spec
+            for name, spec in specs.items()
+        }
+
+    def feed(self, dtype):
+        return self.arrays(self.inputs, dtype)
+
+    def model(self, dtype, compute=None):
+        """The weights are rounded to `dtype`, and held in `compute`."""
+        compute = compute or dtype
+        ports = []
+        for name, array in self.feed(compute).items():
+            extents = [
+                f"d{axis}_{extent}" if axis in self.dynamic and extent > 1 else str(extent)
+                for axis, extent in enumerate(array.shape)
+            ]
+            ports.append(f"{ONNX_TYPES[array.dtype.name]}[{','.join(extents)}] {name}")
+        result = self.result.format(T=ONNX_TYPES[compute])
+        model = onnx.parser.parse_model(
+            f'<ir_version: 11, opset_import: ["": 23]> g ({", ".join(ports)}) => ({result}[] y)'
+            f"{{ {self.nodes} }}"
+        )
+        for name, array in widen(self.arrays(self.weights, dtype), compute).items():
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+        return model.SerializeToString()
+
+
+def widen(arrays, dtype):
+    return {name: a.astype(dtype) if a.dtype == np.float16 else a for name, a in arrays.items()}
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def indices(limit, *shape):
+    return np.random.default_rng(1).integers(0, limit, shape)
+
+
+def transpose(shape, perm, **options):
+    return Case(f"t = Transpose<perm={perm}>(x) y = Relu(t)", {"x": shape}, **options)
+
+
+def reduce(op, shape, *axes, **options):
+    return Case(f"y = Reduce{op}(x, axes)", {"x": shape}, {"axes": ints(*axes)}, **options)
+
+
+def softmax(shape, axis=-1, **options):
+    return Case(f"y = Softmax<axis={axis}>(x)", {"x": shape}, **options)
+
+
+def layer_norm(shape, **options):
+    nodes = "s = Add(x, r) y = LayerNormalization(s, w, b)"
+    return Case(nodes, {"x": shape, "r": shape}, {"w": shape[-1:], "b": shape[-1:]}, **options)
+
+
+def depthwise(shape, taps, stride=1, dilation=1, **options):
+    rank, channels = len(shape) - 2, shape[1]
+    nodes = (
+        f"c = Conv<group={channels}, strides={[stride] * rank}, dilations={[dilation] * rank},"
+        f" pads={[taps // 2 * dilation] * 2 * rank}>(x, w, b) y = HardSwish(c)"
+    )
+    weights = {"w": (channels, 1, *[taps] * rank), "b": (channels,)}
+    return Case(nodes, {"x": shape}, weights, **options)
+
+
+def attention(batch, heads, queries, keys, size, *, group=1, values=None, mask=None, **options):
+    inputs = {
+        "q": (batch, heads, queries, size),
+        "k": (batch, heads // group, keys, size),
+        "v": (batch, heads // group, keys, values or size),
+    }
+    if mask == "bias":
+        inputs["mask"] = (1, heads, queries, keys)
+    if mask == "scattered":
+        inputs["mask"] = indices(3, batch, 1, queries, keys) > 0
+    nodes = f"y = Attention<is_causal={int(mask == 'causal')}>({', '.join(inputs)})"
+    return Case(nodes, inputs, **options)
+
+
+def cumsum(shape, **options):
+    return Case("y = CumSum(x, axis)", {"x": shape}, {"axis": np.array(1)}, **options)
+
+
+def top(shape, k, **options):
+    return Case("v, y = TopK(x, k)", {"x": shape}, {"k": ints(k)}, result="int64", **options)
+
+
+def scatter(reduction):
+    nodes = f'y = ScatterElements<reduction="{reduction}">(x, at, u)'
+    return Case(nodes, {"x": (51, 7), "at": indices(51, 90, 7), "u": (90, 7)})
+
+
+GELU = "s = Add(x, b) g = Gelu(s) t = Tanh(x) e = Sigmoid(t) y = Div(g, e)"
+POOL = "y = MaxPool<kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1]>(x)"
+RESIZE = 'c = Transpose<perm=[0, 3, 1, 2]>(x) y = Resize<mode="linear">(c, , , sizes)'
+
+CASES = {
+    "elementwise": Case(GELU, {"x": (37, 72)}, {"b": (72,)}, dynamic=(0,)),
+    "elementwise-large": Case("y = Mul(x, z)", {"x": (2500, 4096), "z": (2500, 1)}),
+    "elementwise-odd": Case("y = Sub(x, z)", {"x": (5, 33, 7), "z": (5, 1, 7)}, dynamic=(0, 1, 2)),
+    "pad": Case("y = Pad(x, pads)", {"x": (9, 40)}, {"pads": ints(1, 8, 2, 3)}),
+    "gather": Case("y = Gather(w, at)", {"at": indices(99, 3, 17)}, {"w": (99, 48)}, (0, 1)),
+    "resize": Case(RESIZE, {"x": (1, 16, 16, 21)}, {"sizes": ints(1, 21, 128, 128)}),
+    "transpose": transpose((8, 520, 328), [0, 2, 1], dynamic=(0,)),
+    "transpose-odd": transpose((3, 77, 45), [2, 0, 1], dynamic=(1, 2)),
+    "transpose-to-channels-last": transpose((2, 3, 224, 224), [0, 2, 3, 1]),
+    "layer-norm": layer_norm((2, 61, 768), dynamic=(0, 1)),
+    "layer-norm-many-rows": layer_norm((5000, 384)),
+    "layer-norm-split": layer_norm((2, 400_000)),
+    "softmax": softmax((7, 1001), dynamic=(0, 1)),
+    "softmax-short": softmax((999, 10)),
+    "softmax-long": softmax((3, 50_264)),
+    "softmax-columns": softmax((2, 150, 88), axis=1),
+    "mean-columns": reduce("Mean", (2, 1024, 120), 1, dynamic=(0,)),
+    "max-columns-split": reduce("Max", (200_000, 24), 0),
+    "sum-all": reduce("L2", (3, 333_333), 0, 1, dynamic=(1,)),
+    "argmax": Case("y = ArgMax<axis=1>(x)", {"x": (9, 3000)}, result="int64"),
+    "max-pool": Case(POOL, {"x": (2, 16, 30, 31)}),
+    "depthwise": depthwise((2, 72, 33, 29), 3, dynamic=(0,)),
+    "depthwise-strided": depthwise((1, 64, 128, 128), 5, stride=2),
+    "depthwise-dilated": depthwise((1, 960, 32, 32), 5, dilation=2),
+    "depthwise-wide": depthwise((8, 96, 14, 14), 7, dynamic=(0, 2, 3)),
+    "depthwise-1d": depthwise((2, 7, 100), 3),
+    "attention": attention(1, 12, 128, 128, 64, mask="scattered"),
+    "attention-odd": attention(2, 3, 19, 45, 13, values=7, mask="bias"),
+    "attention-wide": attention(1, 2, 70, 70, 256, mask="causal"),
+    "attention-decoding": attention(2, 8, 1, 1999, 128, group=4, dynamic=(0, 2)),
+    "attention-large": attention(8, 12, 197, 197, 64, dynamic=(0, 2)),
+    "attention-large-masked": attention(8, 12, 384, 384, 64, mask="scattered"),
+    "attention-large-causal": attention(1, 8, 1100, 1100, 128, group=2, mask="causal"),
+    "attention-large-padded": attention(3, 50, 130, 300, 80, values=40),
+    "scan": cumsum((6, 300), dynamic=(0, 1)),
+    "scan-long": cumsum((2, 150_001)),
+    "sort": top((5, 100), 100),
+    "sort-long": top((2, 70_000), 5000, dynamic=(1,)),
+    "scatter-add": scatter("add"),
+    "scatter-max": scatter("max"),
+}

@@ -1,0 +1,88 @@
+"""The CUDA backend's kernels: they compile for every GPU, and agree with ONNX Runtime on one."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from kernel_cases import CASES, Case, widen
+
+import snugrt
+
+on_gpu = pytest.mark.parametrize("device", ["cuda"], indirect=True)
+
+TOLERANCE = {"float16": 2e-3, "float32": 2e-5}
+
+
+def compile_case(case, dtype, **options):
+    shapes = {name: array.shape for name, array in case.feed(dtype).items()}
+    precision = "fp32" if dtype == "float32" else None
+    return snugrt.compile(case.model(dtype), shapes=shapes, precision=precision, **options)
+
+
+def check(case, dtype, feed, y):
+    session = onnxruntime.InferenceSession(case.model(dtype, "float32"))
+    (expected,) = session.run(None, widen(feed, "float32"))
+    assert y.shape == expected.shape
+    if expected.dtype == np.int64:
+        np.testing.assert_array_equal(y, expected)
+    else:
+        assert np.linalg.norm(y - expected) <= TOLERANCE[dtype] * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_120"])
+@pytest.mark.parametrize(
+    "name",
+    ["elementwise", "layer-norm", "depthwise", "attention-large", "scan", "sort", "scatter-max"],
+)
+def test_kernels_compile_without_a_gpu(name, target, tmp_path):
+    compile_case(CASES[name], "float16", target=target).save(tmp_path / "engine.snug")
+    assert b"\x7fELF" in (tmp_path / "engine.snug").read_bytes()
+
+
+@on_gpu
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("name", CASES)
+def test_kernel_matches_onnxruntime(name, dtype, device):
+    case = CASES[name]
+    engine = compile_case(case, dtype, device=device)
+    feed = case.feed(dtype)
+    # The first run launches each kernel, and later ones replay a graph.
+    first, _, replayed = (engine.run(feed)["y"] for _ in range(3))
+    check(case, dtype, feed, first)
+    if name != "scatter-add":  # Atomic sums come in any order.
+        np.testing.assert_array_equal(first, replayed)
+
+
+@on_gpu
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.dynamic])
+def test_kernel_is_right_away_from_its_hint(name, device):
+    case = CASES[name]
+    engine = compile_case(case, "float16", device=device)
+    for keep in (0.3, 0.77):
+        feed = {}
+        for port, array in case.feed("float16").items():
+            ends = [
+                int(np.ceil(extent * keep)) if axis in case.dynamic else extent
+                for axis, extent in enumerate(array.shape)
+            ]
+            feed[port] = np.ascontiguousarray(array[tuple(map(slice, ends))])
+        check(case, "float16", feed, engine.run(feed)["y"])
+
+
+@on_gpu
+def test_an_index_out_of_range_is_reported(device):
+    case = CASES["gather"]
+    engine = compile_case(case, "float32", device=device)
+    feed = case.feed("float32")
+    with pytest.raises(snugrt.Error, match="range"):
+        engine.run({"at": feed["at"] + 90})
+    check(case, "float32", feed, engine.run(feed)["y"])
+
+
+@on_gpu
+def test_offsets_pass_32_bits(device):
+    rows = 2**19 + 3
+    case = Case("y = Xor(x, z)", {"x": np.zeros((8, 1), bool), "z": np.zeros(4096, bool)})
+    case.result, case.dynamic = "bool", (0,)
+    x, z = np.arange(rows)[:, None] % 3 == 0, np.arange(4096) % 5 == 0
+    y = compile_case(case, "float32", device=device).run({"x": x, "z": z})["y"]
+    np.testing.assert_array_equal(y[-5:], x[-5:] ^ z)

@@ -38,6 +38,9 @@ ReductionSchedule schedule_reduction(const Context& context, const compiler::Loo
   ReductionSchedule s;
   if (columns) {
     s.outer_width = vector_width(loop.body, outer - 1, loop.outer.back());
+    // Each reduction takes up to 2 KiB of static shared memory for each row of a group.
+    const std::size_t reductions = registers_with(loop.body, ir::Code::Reduce).size();
+    while (s.outer_width > 1 && s.outer_width * reductions > 16) s.outer_width /= 2;
   } else if (!loop.inner.empty()) {
     s.inner_width = vector_width(loop.body, outer + static_cast<int>(loop.inner.size()) - 1, loop.inner.back());
   }

@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "cpu/emit/epilogue.h"
 #include "cpu/emit/kernels.h"
 #include "cpu/emit/lower_body.h"
 #include "ir/body_builder.h"
@@ -17,10 +18,6 @@ using sym::Shape;
 bool can_repack(const View& view, const LaunchBuilder& launch) {
   return launch.argument(view.argument).constant && view.offset.is_constant() && sym::constants(view.shape) &&
          sym::constants(view.strides) && sym::product(view.shape) != 0;
-}
-
-Bytecode lower_epilogue(const ir::Body& body, LaunchBuilder& launch) {
-  return lower_resident(body, {1, 2}, kNoInner, launch);
 }
 
 /// [groups, depth, columns] as [groups, panels, depth, kPanelWidth], with zeros after the last column.
@@ -148,7 +145,8 @@ Code lower(const compiler::ConvKernel& kernel, LaunchBuilder& launch) {
     product.b = launch.view<3>(launch.argument(weight.argument), weight.offset,
                                {weight.strides[0] * columns, merged_depth_stride(weight), weight.strides[0]});
   }
-  return ConvCode{lower_image(kernel, channels, launch), std::move(product)};
+  const bool strict = launch.emission().precision() == compiler::Precision::Fp32;
+  return ConvCode{lower_image(kernel, channels, launch), std::move(product), repacks && kernel.groups == 1 && !strict};
 }
 
 Code lower(const compiler::AttentionKernel& kernel, LaunchBuilder& launch) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <bit>
+#include <limits>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -22,6 +24,7 @@ struct ViewCode {
   std::array<Parameter, Rank> strides{};
 
   DType type() const { return static_cast<DType>(dtype); }
+  friend bool operator==(const ViewCode&, const ViewCode&) = default;
 };
 
 struct LoopCode {
@@ -43,6 +46,24 @@ struct LoopCode {
   }
 };
 
+/// How most epilogues start, and many end: sum + addends[0] + addends[1], held above `low` and then below `high`, and
+/// stored. The views are F32 over (group, row) with contiguous columns, and any may be absent.
+struct HeadCode {
+  std::array<ViewCode<2>, 2> addends;
+  std::uint32_t low_bits = std::bit_cast<std::uint32_t>(-std::numeric_limits<float>::infinity());
+  std::uint32_t high_bits = std::bit_cast<std::uint32_t>(std::numeric_limits<float>::infinity());
+  ViewCode<2> output;
+
+  friend bool operator==(const HeadCode&, const HeadCode&) = default;
+};
+
+struct EpilogueCode {
+  HeadCode head;
+  Bytecode rest;  ///< Takes the head's result as its Accumulator. Empty if the head has an output.
+
+  static auto fields(auto& self, auto visit) { return visit(self.head, self.rest); }
+};
+
 /// [groups, rows, depth] times [groups, depth, columns], less the left operand.
 struct ProductCode {
   Parameter groups = kNone;
@@ -51,7 +72,7 @@ struct ProductCode {
   Parameter depth = kNone;
   ViewCode<3> b;
   bool packed = false;  ///< b is in panels, and only its first stride counts.
-  Bytecode epilogue;
+  EpilogueCode epilogue;
 
   static auto fields(auto& self, auto visit) {
     return visit(self.groups, self.rows, self.columns, self.depth, self.b, self.packed, self.epilogue);
@@ -87,15 +108,16 @@ struct ImageCode {
 struct ConvCode {
   ImageCode image;
   ProductCode product;
+  bool may_use_winograd = false;
 
-  static auto fields(auto& self, auto visit) { return visit(self.image, self.product); }
+  static auto fields(auto& self, auto visit) { return visit(self.image, self.product, self.may_use_winograd); }
 };
 
 /// A convolution of each channel by itself. The image counts as one group.
 struct DepthwiseCode {
   ImageCode image;
   std::int32_t weights = kNone;  ///< F32 [taps, channels].
-  Bytecode epilogue;
+  EpilogueCode epilogue;
 
   static auto fields(auto& self, auto visit) { return visit(self.image, self.weights, self.epilogue); }
 };

@@ -4,6 +4,7 @@
 #include "cpu/run/image.h"
 #include "cpu/run/product.h"
 #include "cpu/run/simd/moves.h"
+#include "cpu/run/winograd.h"
 
 namespace snugrt::cpu {
 namespace {
@@ -33,36 +34,37 @@ class Patches : public LeftOperand {
       const Matrix pixels{data, image_.type, image_.axes[2].pixel_stride, 1};
       return read_rows(pixels.from(rows.begin, depth.begin), {rows.size(), depth.size()}, buffer);
     }
-    if (image_.type == DType::F32) {
-      gather(data, rows, depth, reinterpret_cast<std::byte*>(buffer));
-    } else {
-      Arena arena;
-      auto* halves = arena.take<std::byte>(rows.size() * depth.size() * bytes_);
-      gather(data, rows, depth, halves);
-      widen(halves, image_.type, buffer, rows.size() * depth.size());
-    }
+    Arena arena;
+    const int64_t elements = rows.size() * depth.size();
+    auto* out =
+        image_.type == DType::F32 ? reinterpret_cast<std::byte*>(buffer) : arena.take<std::byte>(elements * bytes_);
+    if (!gather(data, rows, depth, out)) return {nullptr, 0, rows.size()};
+    if (image_.type != DType::F32) widen(out, image_.type, buffer, elements);
     return {buffer, depth.size(), rows.size()};
   }
 
  private:
-  /// Neighbours along the last axis whose windows meet the padding alike are gathered together.
-  void gather(const std::byte* data, Interval rows, Interval depth, std::byte* out) const {
+  /// Neighbours along the last axis whose windows meet the padding alike are gathered together. False if all is
+  /// padding.
+  bool gather(const std::byte* data, Interval rows, Interval depth, std::byte* out) const {
     const Axis& x = image_.axes[2];
     Pixel pixel = image_.pixel(rows.begin);
+    bool any = false;
     for (int64_t left = rows.size(); left > 0;) {
       const int64_t position = pixel.position[2];
       const Interval inside = x.inside(position);
       int64_t count = 1;
       while (count < left && position + count < x.output && x.inside(position + count) == inside) ++count;
-      gather_run(data, pixel, count, inside, depth, out);
+      any |= gather_run(data, pixel, count, inside, depth, out);
       pixel.position[2] += count - 1;
       image_.advance(pixel);
       out += count * depth.size() * bytes_;
       left -= count;
     }
+    return any;
   }
 
-  void gather_run(const std::byte* data, const Pixel& pixel, int64_t count, Interval inside_x, Interval depth,
+  bool gather_run(const std::byte* data, const Pixel& pixel, int64_t count, Interval inside_x, Interval depth,
                   std::byte* out) const {
     const auto& [z, y, x] = image_.axes;
     const Interval inside_z = z.inside(pixel.position[0]);
@@ -71,6 +73,7 @@ class Patches : public LeftOperand {
       std::memset(out, 0, count * depth.size() * bytes_);
     }
     const int64_t corner = image_.corner(pixel);
+    bool any = false;
     const int64_t taps_at_once = taps_adjoin_ ? inside_x.size() : 1;
     for (int64_t tap_z = inside_z.begin; tap_z < inside_z.end; ++tap_z) {
       for (int64_t tap_y = inside_y.begin; tap_y < inside_y.end; ++tap_y) {
@@ -83,9 +86,11 @@ class Patches : public LeftOperand {
           const int64_t source = line + tap_x * x.dilation * x.pixel_stride + (begin - first);
           copy_block({out + (begin - depth.begin) * bytes_, depth.size(), 1},
                      {data + source * bytes_, x.stride * x.pixel_stride, 1}, {count, end - begin}, bytes_);
+          any = true;
         }
       }
     }
+    return any;
   }
 
   const Image& image_;
@@ -96,16 +101,23 @@ class Patches : public LeftOperand {
 
 class ConvKernel : public Kernel {
  public:
-  explicit ConvKernel(ConvCode code) : image_(code.image), product_(std::move(code.product), true) {}
+  explicit ConvKernel(ConvCode code)
+      : image_(code.image), product_(std::move(code.product), true), may_use_winograd_(code.may_use_winograd) {}
 
   void run(const Invocation& call) const override {
     const Image image(image_, call);
+    const int64_t filters = call[product_.code().columns];
+    if (may_use_winograd_ && winograd_pays(image, filters)) {
+      const auto* panels = reinterpret_cast<const float*>(call.at(product_.code().b));
+      return convolve_winograd(image, panels, filters, product_.epilogue(), call);
+    }
     product_.run(call, Patches(image));
   }
 
  private:
   ImageCode image_;
   Product product_;
+  bool may_use_winograd_;
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "cpu/run/epilogue.h"
 #include "cpu/run/image.h"
-#include "cpu/run/machine.h"
 #include "cpu/run/matrix.h"
 #include "cpu/run/thread_pool.h"
 
@@ -14,11 +14,11 @@ constexpr int64_t kTasksPerThread = 4;
 /// Convolves lines of output pixels, which run along the last axis.
 class Worker {
  public:
-  Worker(const Image& image, const float* weights, const Routine& epilogue, const Invocation& call, int64_t channels)
+  Worker(const Image& image, const float* weights, const Epilogue& epilogue, const Invocation& call, int64_t channels)
       : image_(image),
         weights_(weights),
-        block_pixels_(std::max<int64_t>(epilogue.block_lanes() / channels / 4, 1) * 4),
-        machine_(epilogue, call, block_pixels_ * channels, arena_),
+        block_pixels_(std::max<int64_t>(epilogue.rest.block_lanes() / channels / 4, 1) * 4),
+        epilogue_(epilogue, call, block_pixels_ * channels, arena_),
         taps_(arena_.take<Tap>(image.taps())),
         sums_(arena_.take<float>(block_pixels_ * channels)) {}
 
@@ -45,8 +45,8 @@ class Worker {
         convolve_depthwise({image_.data + (corner + begin * step) * bytes, image_.type, step, taps_, tap_count,
                             end - begin, channels.size(), sums_ + (begin - block) * channels.size()});
       }
-      const int64_t origin[] = {0, line * x.output + block, channels.begin};
-      machine_.run(origin, block_end - block, channels.size(), sums_, channels.size());
+      epilogue_.run({0, line * x.output + block, channels.begin}, {block_end - block, channels.size()},
+                    {sums_, channels.size()});
     }
   }
 
@@ -71,7 +71,7 @@ class Worker {
   const float* weights_;
   int64_t block_pixels_;
   Arena arena_;
-  Machine machine_;
+  EpilogueRunner epilogue_;
   Tap* taps_;
   float* sums_;
 };
@@ -85,7 +85,7 @@ class DepthwiseKernel : public Kernel {
     const Image image(image_, call);
     const int64_t outputs = image.output_pixels() * image.channels;
     if (outputs == 0) return;
-    const double cycles_each = static_cast<double>(image.taps()) / 8 + epilogue_.cycles_per_lane();
+    const double cycles_each = static_cast<double>(image.taps()) / 8 + epilogue_.rest.cycles_per_lane();
     const int threads = useful_threads(static_cast<double>(outputs) * cycles_each);
     const int64_t lines = image.output_pixels() / image.axes[2].output;
     const int64_t share = ceil_div(lines, threads * kTasksPerThread);
@@ -106,7 +106,7 @@ class DepthwiseKernel : public Kernel {
  private:
   ImageCode image_;
   std::int32_t weights_;
-  Routine epilogue_;
+  Epilogue epilogue_;
 };
 
 }  // namespace

@@ -8,7 +8,7 @@ namespace snugrt::cpu {
 namespace {
 
 // A block of the right operand and a tile of sums stay in L2, and a strip of the left operand in L1.
-constexpr int64_t kMaxDepth = 384;
+constexpr int64_t kMaxDepth = 512;
 constexpr int64_t kMaxColumns = 128;
 constexpr int64_t kMaxRows = 288;
 /// A single strip reads each weight once, and does that fastest in long runs.
@@ -36,7 +36,8 @@ Tiling choose_tiling(const Sizes& sizes, bool packed, int threads) {
   Tiling tiling{};
   const bool streams = packed && sizes.rows <= kStripRows;
   tiling.depth = even_piece(sizes.depth, streams ? kMaxStreamedDepth : kMaxDepth, 4);
-  tiling.columns = std::min(round_up(sizes.columns, kPanelWidth), kMaxColumns);
+  tiling.columns =
+      std::min(round_up(sizes.columns, kPanelWidth), kMaxColumns * std::clamp<int64_t>(256 / tiling.depth, 1, 4));
   tiling.row_tiles = ceil_div(sizes.rows, kMaxRows);
   const auto tasks = [&] { return sizes.groups * tiling.row_tiles * ceil_div(sizes.columns, tiling.columns); };
   // Smaller tiles read their operands more often, so they shrink only until the threads get even shares.
@@ -70,9 +71,10 @@ class Product::Worker {
         left_(left),
         sizes_(sizes),
         tiling_(tiling),
-        band_rows_(std::max<int64_t>(product.epilogue_.block_lanes() / (tiling.columns * kStripRows), 1) * kStripRows),
+        band_rows_(std::max<int64_t>(product.epilogue_.rest.block_lanes() / (tiling.columns * kStripRows), 1) *
+                   kStripRows),
         keeps_tile_(sizes.depth > tiling.depth),
-        machine_(product.epilogue_, call, band_rows_ * tiling.columns, arena_),
+        epilogue_(product.epilogue_, call, band_rows_ * tiling.columns, arena_),
         strip_(arena_.take<float>(kStripRows * tiling.depth)),
         sums_(arena_.take<float>((keeps_tile_ ? tiling.rows : band_rows_) * tiling.columns)),
         panels_(arena_.take<float>(std::min(tiling.depth, kMaxDepth) * tiling.columns)) {}
@@ -109,30 +111,38 @@ class Product::Worker {
   }
 
   /// The strips share the work of fetching the next block of weights.
-  Prefetch share_of_next_block(Interval depth, int64_t row) const {
-    if (!code_.packed || depth.end == sizes_.depth || rows_.size() <= kStripRows) return {};
+  Prefetch prefetch_for(const Strip& strip, int64_t row, Interval depth) const {
+    const bool next_strip = strip.data != strip_ && row + 2 * kStripRows <= sizes_.rows;
     const int64_t line = kPanelWidth * float_bytes(code_.b.type());
-    const int64_t step = std::min<int64_t>(ceil_div(4 * line, ceil_div(rows_.size(), kStripRows)), 64);
-    const int64_t done = (row - rows_.begin) / kStripRows * (depth.size() / 4) * step;
-    return {packed_from(depth.end).data + done, sizes_.depth * line, step};
+    const int64_t step = ceil_div(line, std::max<int64_t>(rows_.size() / kStripRows, 2));
+    const int64_t done = (row - rows_.begin) / kStripRows * depth.size() * step;
+    const int64_t wanted = std::min(tiling_.depth, sizes_.depth - depth.end) * line;
+    if (!code_.packed || rows_.size() <= kStripRows || done >= wanted || depth.size() * step > wanted)
+      return {.next_strip = next_strip};
+    const int64_t start = std::min(done, wanted - depth.size() * step);
+    return {packed_from(depth.end).data + start, sizes_.depth * line, step, next_strip};
+  }
+
+  Place place(int64_t row) const {
+    if (product_.groups_are_columns_) return {0, row, group_ * sizes_.columns + columns_.begin};
+    return {group_, row, columns_.begin};
   }
 
   void multiply(Interval depth) {
     const RightBlock right = right_block(depth);
     const int64_t stride = round_up(columns_.size(), kPanelWidth);
+    const bool last = depth.end == sizes_.depth;
     for (int64_t band = rows_.begin; band < rows_.end; band += band_rows_) {
       const int64_t band_end = std::min(band + band_rows_, rows_.end);
-      float* const sums = keeps_tile_ ? sums_ + (band - rows_.begin) * stride : sums_;
+      const Rows<float> sums{keeps_tile_ ? sums_ + (band - rows_.begin) * stride : sums_, stride};
       for (int64_t row = band; row < band_end; row += kStripRows) {
         const Strip strip = left_.strip(group_, {row, std::min(row + kStripRows, band_end)}, depth, strip_);
-        right.multiply(strip, depth.size(), columns_.size(), {sums + (row - band) * stride, stride, depth.begin > 0},
-                       share_of_next_block(depth, row));
+        const Rows<float> part = sums.from(row - band, 0);
+        const Finish finish = last ? epilogue_.head(place(row), part) : Finish{};
+        right.multiply(strip, strip.data == nullptr ? 0 : depth.size(), columns_.size(),
+                       {part.data, stride, depth.begin > 0, last ? &finish : nullptr}, prefetch_for(strip, row, depth));
       }
-      if (depth.end < sizes_.depth) continue;
-      const bool side_by_side = product_.groups_are_columns_;
-      const int64_t origin[] = {side_by_side ? 0 : group_, band,
-                                columns_.begin + (side_by_side ? group_ * sizes_.columns : 0)};
-      machine_.run(origin, band_end - band, columns_.size(), sums, stride);
+      if (last) epilogue_.run_rest(place(band), {band_end - band, columns_.size()}, sums);
     }
   }
 
@@ -145,7 +155,7 @@ class Product::Worker {
   int64_t band_rows_;  ///< The rows that the epilogue takes at once.
   bool keeps_tile_;    ///< The depth takes several blocks, between which all the tile's sums wait.
   Arena arena_;
-  Machine machine_;
+  EpilogueRunner epilogue_;
   float* strip_;
   float* sums_;
   float* panels_;
@@ -161,7 +171,8 @@ void Product::run(const Invocation& call, const LeftOperand& left) const {
   const Sizes sizes{call[code_.groups], call[code_.rows], call[code_.columns], call[code_.depth]};
   if (sizes.groups == 0 || sizes.rows == 0 || sizes.columns == 0) return;
   const double outputs = static_cast<double>(sizes.groups * std::max<int64_t>(sizes.rows, 4) * sizes.columns);
-  const int threads = useful_threads(outputs * (static_cast<double>(sizes.depth) / 16 + epilogue_.cycles_per_lane()));
+  const int threads =
+      useful_threads(outputs * (static_cast<double>(sizes.depth) / 16 + epilogue_.rest.cycles_per_lane()));
   const Tiling tiling = choose_tiling(sizes, code_.packed, threads);
   parallel(sizes.groups * tiling.row_tiles * tiling.column_tiles, threads, [&](Tasks& tasks) {
     Worker worker(*this, call, left, sizes, tiling);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/run/machine.h"
+#include "cpu/run/epilogue.h"
 #include "cpu/run/matrix.h"
 
 namespace snugrt::cpu {
@@ -9,7 +9,8 @@ namespace snugrt::cpu {
 class LeftOperand {
  public:
   virtual ~LeftOperand() = default;
-  /// Up to kStripRows rows, in place or in `buffer`, which comes from an Arena.
+  /// Up to kStripRows rows, in place or in `buffer`, which comes from an Arena. Their data is null if they are
+  /// all padding.
   virtual Strip strip(int64_t group, Interval rows, Interval depth, float* buffer) const = 0;
 };
 
@@ -19,12 +20,15 @@ class Product {
   /// With `groups_are_columns`, the epilogue sees the groups side by side in one matrix, as a convolution's does.
   Product(ProductCode code, bool groups_are_columns);
 
+  const ProductCode& code() const { return code_; }
+  const Epilogue& epilogue() const { return epilogue_; }
+
   void run(const Invocation& call, const LeftOperand& left) const;
 
  private:
   class Worker;
 
-  Routine epilogue_;
+  Epilogue epilogue_;
   ProductCode code_;
   bool groups_are_columns_;
 };

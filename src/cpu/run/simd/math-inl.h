@@ -28,15 +28,6 @@ HWY_INLINE Vector polynomial(Vector x, float constant, Rest... rest) {
   }
 }
 
-/// min(x, limit), which keeps a NaN in x.
-HWY_INLINE Vector at_most(Vector x, float limit) {
-#if HWY_TARGET <= HWY_AVX2
-  return hn::Min(all(limit), x);
-#else
-  return hn::IfThenElse(hn::Gt(x, all(limit)), all(limit), x);
-#endif
-}
-
 /// 2^(n + Shift) * e^r for x = n * ln 2 + r. That power of two must be a normal float.
 template <int Shift>
 HWY_INLINE Vector scaled_exp(Vector x) {
@@ -58,30 +49,30 @@ HWY_INLINE Vector exp_of_negative(Vector x) {
 /// Small results vanish as above.
 HWY_INLINE Vector exp(Vector x) {
   const auto vanishes = hn::Lt(x, all(-86.0F));
-  const Vector half = scaled_exp<-1>(at_most(hn::IfThenZeroElse(vanishes, x), 89.0F));
+  const Vector half = scaled_exp<-1>(at_most(hn::IfThenZeroElse(vanishes, x), all(89)));
   return hn::IfThenZeroElse(vanishes, hn::Add(half, half));
 }
 
 HWY_INLINE Vector sigmoid(Vector x) { return hn::Div(all(1), hn::Add(all(1), exp(hn::Neg(x)))); }
 
-/// An odd rational function, held to [-1, 1].
+/// An odd rational function, fitted for the least relative error and held to [-1, 1].
 HWY_INLINE Vector tanh(Vector x) {
-  const Vector size = at_most(hn::Abs(x), 10.0F);
+  const Vector size = at_most(hn::Abs(x), all(10));
   const Vector square = hn::Mul(size, size);
   const Vector above = polynomial(square, 1.0F, 0.133810297F, 0.00349559193F, 2.06091408e-05F, 1.33547324e-08F);
   const Vector below = polynomial(square, 1.0F, 0.467143446F, 0.025876997F, 0.000328564085F, 7.77658954e-07F);
-  return hn::CopySignToAbs(at_most(hn::Div(hn::Mul(size, above), below), 1.0F), x);
+  return hn::CopySignToAbs(at_most(hn::Div(hn::Mul(size, above), below), all(1)), x);
 }
 
 /// Likewise.
 HWY_INLINE Vector erf(Vector x) {
-  const Vector size = at_most(hn::Abs(x), 4.0F);
+  const Vector size = at_most(hn::Abs(x), all(4));
   const Vector square = hn::Mul(size, size);
   const Vector above =
       polynomial(square, 1.12837911F, 0.193545073F, 0.0531017482F, 0.00388334505F, 0.00028456602F, 1.98678345e-06F);
   const Vector below =
       polynomial(square, 1.0F, 0.504857421F, 0.115350008F, 0.0152072534F, 0.00118557166F, 3.74201954e-05F);
-  return hn::CopySignToAbs(at_most(hn::Div(hn::Mul(size, above), below), 1.0F), x);
+  return hn::CopySignToAbs(at_most(hn::Div(hn::Mul(size, above), below), all(1)), x);
 }
 
 /// x = 2^n * m with m near 1, and log m = 2 atanh((m - 1) / (m + 1)).

@@ -6,7 +6,7 @@
 
 #include <hwy/foreach_target.h>
 
-#include "cpu/run/simd/vectors-inl.h"
+#include "cpu/run/simd/finish-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace snugrt::cpu::HWY_NAMESPACE {
@@ -21,8 +21,8 @@ constexpr int panels_at_once(int rows) {
   return rows == 1 ? 4 : 2;
 }
 
-/// The microkernel: Rows x Count panels of sums stay in registers through the whole depth.
-template <typename T, int Rows, int Count>
+/// The microkernel: Height x Count panels of sums stay in registers through the whole depth.
+template <typename T, int Height, int Count>
 HWY_NOINLINE void multiply_panels(const Strip& a, const Panels& b, int64_t depth, int64_t first, const Sums& sums,
                                   const Prefetch& prefetch) {
   constexpr int kVectors = Count * kVectorsPerPanel;
@@ -34,84 +34,97 @@ HWY_NOINLINE void multiply_panels(const Strip& a, const Panels& b, int64_t depth
   const float* lower = a.data + 3 * a_stride;
   const T* right = reinterpret_cast<const T*>(b.data) + first * panel_stride;
 
-  Vector totals[Rows][kVectors];
-#pragma GCC unroll 6
-  for (int row = 0; row < Rows; ++row) {
-#pragma GCC unroll 16
-    for (int v = 0; v < kVectors; ++v) totals[row][v] = all(0);
+  // What the end of this call reads and writes arrives while it multiplies.
+  const auto fetch = [first](const float* data, int64_t stride) SNUGRT_INLINE_LAMBDA {
+    for (int row = 0; row < Height; ++row) {
+      for (int panel = 0; panel < Count; ++panel)
+        __builtin_prefetch(data + row * stride + (first + panel) * kPanelWidth);
+    }
+  };
+  if (sums.accumulate || sums.finish == nullptr) fetch(sums.data, sums.stride);
+  if (const Finish* finish = sums.finish) {
+    fetch(finish->out.data, finish->out.stride);
+    if (finish->addends[1].data != nullptr) fetch(finish->addends[1].data, finish->addends[1].stride);
   }
 
-  const auto step = [&](int k) HWY_ATTR __attribute__((always_inline)) {
+  Vector totals[Height][kVectors];
+  for_each_vector(totals, [](Vector& total, int, int) SNUGRT_INLINE_LAMBDA { total = all(0); });
+
+  const std::byte* ahead = prefetch.data == nullptr ? b.data : prefetch.data + first * prefetch.panel_bytes;
+  const int64_t ahead_step = prefetch.step;
+  const int64_t ahead_panel = prefetch.panel_bytes;
+  // Each call of a strip fetches a row of the next strip.
+  const int64_t next_row = prefetch.next_strip ? (kStripRows + first / Count % kStripRows) * a_stride : 0;
+#pragma GCC unroll 2
+  for (const float* const end = upper + depth; upper != end;
+       ++upper, ++lower, right += depth_stride, ahead += ahead_step) {
+    // Hides the pointers' history, or the compiler keeps one for each row and runs out of registers.
+    asm("" : "+r"(upper), "+r"(lower));
+    for (int panel = 0; panel < Count; ++panel) __builtin_prefetch(ahead + panel * ahead_panel, 0, 2);
+    if constexpr (Height == kStripRows) __builtin_prefetch(upper + next_row, 0, 2);
     Vector columns[kVectors];
 #pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
       columns[v] = load(right + v / kVectorsPerPanel * panel_stride + v % kVectorsPerPanel * kWidth);
     }
 #pragma GCC unroll 6
-    for (int row = 0; row < Rows; ++row) {
-      const Vector left = all((row < 3 ? upper : lower)[row % 3 * a_stride + k]);
+    for (int row = 0; row < Height; ++row) {
+      const Vector left = all((row < 3 ? upper : lower)[row % 3 * a_stride]);
 #pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) totals[row][v] = hn::MulAdd(left, columns[v], totals[row][v]);
     }
-    right += depth_stride;
-  };
-
-  const std::byte* ahead = prefetch.data == nullptr ? b.data : prefetch.data + first * prefetch.panel_bytes;
-  const int64_t ahead_step = prefetch.step;
-  const int64_t ahead_panel = prefetch.panel_bytes;
-  if constexpr (std::is_same_v<T, float> && kWidth > 1) {
-    for (; depth >= 4; depth -= 4, upper += 4, lower += 4, ahead += ahead_step) {
-      for (int panel = 0; panel < Count; ++panel) __builtin_prefetch(ahead + panel * ahead_panel, 0, 2);
-      step(0);
-      step(1);
-      step(2);
-      step(3);
-    }
   }
-#pragma GCC unroll 1
-  for (; depth > 0; --depth, ++upper, ++lower) step(0);
 
-  float* out = sums.data + first * kPanelWidth;
-  const int64_t out_stride = sums.stride;
-  const bool accumulate = sums.accumulate;
-#pragma GCC unroll 6
-  for (int row = 0; row < Rows; ++row, out += out_stride) {
-#pragma GCC unroll 16
-    for (int v = 0; v < kVectors; ++v) {
-      store(accumulate ? hn::Add(totals[row][v], load(out + v * kWidth)) : totals[row][v], out + v * kWidth);
-    }
+  float* const out = sums.data + first * kPanelWidth;
+  const int64_t stride = sums.stride;
+  if (sums.accumulate) {
+    for_each_vector(totals, [&](Vector& total, int row, int column)
+                                SNUGRT_INLINE_LAMBDA { total = hn::Add(total, load(out + row * stride + column)); });
   }
+  if (sums.finish != nullptr) return finish_vectors(totals, *sums.finish, 0, first * kPanelWidth);
+  for_each_vector(totals, [&](Vector& total, int row, int column)
+                              SNUGRT_INLINE_LAMBDA { store(total, out + row * stride + column); });
 }
 
-template <typename T, int Rows = kStripRows>
-void multiply_rows(const Strip& a, const Panels& b, int64_t depth, int64_t panels, const Sums& sums,
+template <typename T, int Height>
+void multiply_rows(const Strip& a, const Panels& b, int64_t depth, Interval panels, const Sums& sums,
                    const Prefetch& prefetch) {
-  if constexpr (kWidth == 1 && Rows > 1) {
-    // Without vectors one row already fills the registers.
-    for (int64_t row = 0; row < a.rows; ++row) {
-      multiply_rows<T, 1>({a.data + row * a.stride, 0, 1}, b, depth, panels,
-                          {sums.data + row * sums.stride, 0, sums.accumulate}, prefetch);
-    }
-  } else {
-    if constexpr (Rows > 1) {
-      if (a.rows < Rows) return multiply_rows<T, Rows - 1>(a, b, depth, panels, sums, prefetch);
-    }
-    constexpr int kCount = panels_at_once(Rows);
-    int64_t first = 0;
-    for (; first + kCount <= panels; first += kCount) {
-      multiply_panels<T, Rows, kCount>(a, b, depth, first, sums, prefetch);
-    }
-    if constexpr (kCount > 2 && Rows == kStripRows) {
-      for (; first + 2 <= panels; first += 2) multiply_panels<T, Rows, 2>(a, b, depth, first, sums, prefetch);
-    }
-    for (; first < panels; ++first) multiply_panels<T, Rows, 1>(a, b, depth, first, sums, prefetch);
+  if constexpr (Height > 1) {
+    if (a.rows < Height) return multiply_rows<T, Height - 1>(a, b, depth, panels, sums, prefetch);
   }
+  constexpr int kCount = panels_at_once(Height);
+  int64_t first = panels.begin;
+  for (; first + kCount <= panels.end; first += kCount)
+    multiply_panels<T, Height, kCount>(a, b, depth, first, sums, prefetch);
+  if constexpr (kCount > 2 && Height == kStripRows) {
+    for (; first + 2 <= panels.end; first += 2) multiply_panels<T, Height, 2>(a, b, depth, first, sums, prefetch);
+  }
+  for (; first < panels.end; ++first) multiply_panels<T, Height, 1>(a, b, depth, first, sums, prefetch);
 }
+
+/// Without wide vectors, one row already fills the registers.
+constexpr int kMaxRows = kWidth >= 8 ? kStripRows : 1;
 
 void multiply_strip(const Strip& a, const Panels& b, int64_t depth, int64_t columns, const Sums& sums,
                     const Prefetch& prefetch) {
+  if (a.rows > kMaxRows) {
+    for (int64_t row = 0; row < a.rows; ++row) {
+      const Finish finish = sums.finish == nullptr ? Finish{} : sums.finish->from(row, 0);
+      HWY_NAMESPACE::multiply_strip(
+          {a.data + row * a.stride, 0, 1}, b, depth, columns,
+          {sums.data + row * sums.stride, 0, sums.accumulate, sums.finish == nullptr ? nullptr : &finish}, prefetch);
+    }
+    return;
+  }
   with_float_type(b.type, [&]<typename T>(T) HWY_ATTR {
-    multiply_rows<T>(a, b, depth, ceil_div(columns, kPanelWidth), sums, prefetch);
+    const int64_t panels = ceil_div(columns, kPanelWidth);
+    const int64_t whole = sums.finish == nullptr ? panels : columns / kPanelWidth;
+    multiply_rows<T, kMaxRows>(a, b, depth, {0, whole}, sums, prefetch);
+    if (whole == panels) return;
+    // A finish must not touch memory beyond the last column.
+    const int64_t done = whole * kPanelWidth;
+    multiply_rows<T, kMaxRows>(a, b, depth, {whole, panels}, {sums.data, sums.stride, sums.accumulate}, prefetch);
+    cpu::finish_sums({sums.data + done, sums.stride}, {a.rows, columns - done}, sums.finish->from(0, done));
   });
 }
 
@@ -153,6 +166,7 @@ void multiply_by_columns(const Strip& a, const std::byte* b, DType type, int64_t
       column += several ? 4 : 1;
     }
   });
+  if (sums.finish != nullptr) cpu::finish_sums({sums.data, sums.stride}, {a.rows, columns}, *sums.finish);
 }
 
 }  // namespace

@@ -24,19 +24,46 @@ struct Strip {
   int64_t rows = 0;
 };
 
-/// Where sums go: whole panels are written.
+/// Contiguous rows, `stride` elements apart. Null stays null.
+template <typename T>
+struct Rows {
+  T* data = nullptr;
+  int64_t stride = 0;
+
+  Rows from(int64_t row, int64_t column) const {
+    return {data == nullptr ? data : data + row * stride + column, stride};
+  }
+};
+
+/// A HeadCode at some point of the result. The second addend is absent if the first is.
+struct Finish {
+  Rows<const float> addends[2];
+  float low = 0;
+  float high = 0;
+  Rows<float> out;
+
+  Finish from(int64_t row, int64_t column) const {
+    return {{addends[0].from(row, column), addends[1].from(row, column)}, low, high, out.from(row, column)};
+  }
+};
+
+void finish_sums(Rows<float> sums, Extent extent, const Finish& finish);
+
+/// Where sums go: whole panels may be written.
 struct Sums {
   float* data = nullptr;
   int64_t stride = 0;
-  bool accumulate = false;  ///< Add to what is there.
+  bool accumulate = false;         ///< Add to what is there.
+  const Finish* finish = nullptr;  ///< If set, the sums go through it instead.
 };
 
 /// Memory to fetch into the cache meanwhile: for panel p, from data + p * panel_bytes on, `step` bytes further for
-/// every four of depth.
+/// each step in depth. It must all exist: a prefetch of an unmapped page walks the page tables each time.
 struct Prefetch {
   const std::byte* data = nullptr;
   int64_t panel_bytes = 0;
   int64_t step = 0;
+  bool next_strip = false;  ///< Also fetch the kStripRows rows after the strip.
 };
 
 void multiply_strip(const Strip& a, const Panels& b, int64_t depth, int64_t columns, const Sums& sums,

@@ -10,6 +10,9 @@
 
 #include "cpu/run/simd/lanes.h"
 
+#undef SNUGRT_INLINE_LAMBDA
+#define SNUGRT_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace snugrt::cpu::HWY_NAMESPACE {
 
@@ -54,6 +57,17 @@ HWY_INLINE hn::Vec<D> load(const F16* from, D d = {}) {
   for (std::size_t i = 0; i < hn::Lanes(d); ++i) lanes[i] = f16_to_float(static_cast<std::uint16_t>(from[i]));
   return hn::LoadU(d, lanes);
 #endif
+}
+
+// Both keep a NaN in x. On x86, min and max return their second operand if either is NaN.
+template <typename V>
+HWY_INLINE V at_most(V x, V limit) {
+  return HWY_TARGET <= HWY_AVX2 ? hn::Min(limit, x) : hn::IfThenElse(hn::Gt(x, limit), limit, x);
+}
+
+template <typename V>
+HWY_INLINE V at_least(V x, V limit) {
+  return HWY_TARGET <= HWY_AVX2 ? hn::Max(limit, x) : hn::IfThenElse(hn::Lt(x, limit), limit, x);
 }
 
 HWY_INLINE float sum_of(Vector value) { return hn::GetLane(hn::SumOfLanes(Floats(), value)); }

@@ -155,7 +155,7 @@ Results::Results(Sequence sequence) : items{std::move(sequence)} {}
 Results::Results(std::initializer_list<Value> values) : Results(Values(values)) {}
 Results::Results(Items items) : items(std::move(items)) {}
 Results::Results(const Values& values) {
-  for (const Value& value : values) items.push_back(value ? Item(value) : Item());
+  for (const Value& value : values) value ? items.emplace_back(value) : items.emplace_back();
 }
 
 }  // namespace snugrt::onnx

@@ -22,6 +22,8 @@ class Context {
   /// The version of the standard domain.
   virtual std::int64_t opset() const = 0;
   virtual Value constant(const Tensor& tensor) = 0;
+  /// A Bool of one element as an expression; a constant where the graph is being built for only one of its values.
+  virtual Expr condition(Value flag) = 0;
   /// Builds a subgraph, which sees the names around it.
   virtual Items run(const Graph& subgraph, const Items& arguments) = 0;
 };

@@ -4,9 +4,11 @@
 #include <utility>
 
 #include "base/error.h"
+#include "import/onnx/control_flow.h"
 #include "import/onnx/limits.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/order.h"
+#include "ops/values.h"
 
 namespace snugrt::onnx {
 namespace {
@@ -81,17 +83,57 @@ Items Importer::run_in(Scope scope, const Graph& graph, const Items& arguments) 
     if (input < arguments.size()) {
       scope.items[name] = arguments[input];
     } else if (!scope.initializers.contains(name)) {
-      scope.items[name] = Item();
+      scope.items[name];
     }
   }
   return run_nodes(scope, nodes_in_order(graph), graph.outputs);
 }
 
 Items Importer::run_nodes(Scope& scope, Nodes nodes, const std::vector<ValueInfo>& outputs) {
-  for (const Node* node : nodes) run_node(scope, *node);
+  for (std::size_t next = 0; next < nodes.size(); ++next) {
+    try {
+      run_node(scope, *nodes[next]);
+    } catch (const RanksDiffer& differ) {
+      return fork(scope, nodes.subspan(next), outputs, differ.condition);
+    }
+  }
   Items results;
   for (const ValueInfo& output : outputs) results.push_back(lookup(scope, output.name));
   return results;
+}
+
+Items Importer::fork(const Scope& scope, Nodes nodes, const std::vector<ValueInfo>& outputs, const Expr& condition) {
+  const std::string name = label(*nodes.front());
+  check(++forks_ <= kMaxForks, "node '{}': over {} If nodes have branches that differ in rank", name, kMaxForks);
+  bool side = true;
+  const auto rest = [&](bool taken) {
+    side = taken;
+    Scope assuming{&scope, scope.opsets, scope.call_attributes, scope.depth};
+    assuming.assumption = {condition, taken};
+    return run_nodes(assuming, nodes, outputs);
+  };
+  try {
+    return branch(graph_, condition, rest);
+  } catch (const RanksDiffer&) {
+    throw NodeError(problem_at(*nodes.front(), "the rank of an output of the graph depends on the branch taken"));
+  } catch (const NodeError& error) {
+    // What follows is valid for at most the other rank, so a run that takes this side fails.
+    graph_.set_source(name);
+    graph_.require(side ? 1 - condition : condition, error.what());
+    return rest(!side);
+  }
+}
+
+Expr Importer::condition(Value flag) {
+  std::optional<Expr> value;
+  for (const Scope* scope = scope_; scope != nullptr && !value; scope = scope->parent) {
+    if (scope->conditions.contains(flag.id())) value = scope->conditions.at(flag.id());
+  }
+  if (!value) value = scope_->conditions[flag.id()] = ops::to_expr(flag);
+  for (const Scope* scope = scope_; scope != nullptr; scope = scope->parent) {
+    if (scope->assumption && scope->assumption->first == *value) return scope->assumption->second ? 1 : 0;
+  }
+  return *value;
 }
 
 Item Importer::lookup(const Scope& innermost, std::string_view name) {
@@ -107,8 +149,8 @@ Item Importer::lookup(const Scope& innermost, std::string_view name) {
 
 void Importer::run_node(Scope& scope, const Node& node) {
   struct Restore {
-    const Scope*& current;
-    const Scope* outer;
+    Scope*& current;
+    Scope* outer;
     ~Restore() { current = outer; }
   } const restore{scope_, std::exchange(scope_, &scope)};
 
@@ -171,6 +213,7 @@ void Importer::list_problems(Scope& scope, Nodes nodes, std::unordered_set<std::
         continue;
       } catch (const NodeError& error) {
         problems_->push_back(error.problem);
+      } catch (const RanksDiffer&) {  // Valid, but what follows can be checked only for its operators.
       }
     }
     unknown.insert(node->outputs.begin(), node->outputs.end());

@@ -27,6 +27,7 @@ class Importer final : public Context {
   const Model& model() const override { return model_; }
   std::int64_t opset() const override;
   Value constant(const Tensor& tensor) override { return constants_.get(tensor); }
+  Expr condition(Value flag) override;
   Items run(const Graph& subgraph, const Items& arguments) override;
 
  private:
@@ -41,11 +42,14 @@ class Importer final : public Context {
     int depth = 0;
     std::unordered_map<std::string_view, Item> items;
     std::unordered_map<std::string_view, const Tensor*> initializers;
+    std::unordered_map<ir::ValueId, Expr> conditions;
+    std::optional<std::pair<Expr, bool>> assumption;  ///< In a fork: a condition, and its value here.
   };
 
   Scope inner_scope() const;
   Items run_in(Scope scope, const Graph& graph, const Items& arguments);
   Items run_nodes(Scope& scope, Nodes nodes, const std::vector<ValueInfo>& outputs);
+  Items fork(const Scope& scope, Nodes nodes, const std::vector<ValueInfo>& outputs, const Expr& condition);
   void run_node(Scope& scope, const Node& node);
   Items build(const Node& node, Items inputs, Attributes attributes);
   Item lookup(const Scope& scope, std::string_view name);
@@ -60,8 +64,9 @@ class Importer final : public Context {
   Constants constants_;
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const Function*> functions_;
   std::unordered_set<const Function*> functions_listed_;
-  const Scope* scope_ = nullptr;  ///< Of the node being built.
+  Scope* scope_ = nullptr;  ///< Of the node being built.
   std::int64_t nodes_built_ = 0;
+  int forks_ = 0;
 };
 
 }  // namespace snugrt::onnx

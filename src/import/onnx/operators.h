@@ -29,11 +29,19 @@ Builder find_operator(std::string_view domain, std::string_view name);
 // One for each file of operators/.
 Operators control_operators();
 Operators elementwise_operators();
+Operators fused_operators();
+Operators fused_attention_operators();
 Operators indexing_operators();
 Operators layer_operators();
+Operators mathematics_operators();
+Operators quantized_operators();
+Operators random_operators();
+Operators recurrent_operators();
 Operators reduction_operators();
 Operators resize_operators();
+Operators sampling_operators();
 Operators shape_operators();
 Operators spatial_operators();
+Operators transformer_operators();
 
 }  // namespace snugrt::onnx

@@ -1,0 +1,113 @@
+#include "ops/recurrent.h"
+
+#include "ops/arithmetic.h"
+#include "ops/elementwise.h"
+#include "ops/products.h"
+#include "ops/rearrange.h"
+#include "ops/values.h"
+#include "ops/views.h"
+
+namespace snugrt::ops {
+namespace {
+
+/// One time step. It takes the input's share of the gates, and the state: hidden, then an LSTM's cell.
+class Stepper {
+ public:
+  explicit Stepper(const RecurrentLayer& layer) : layer_(layer), hidden_(layer.state_weight.dim(1)) {}
+
+  Values operator()(Value from_input, const Values& state) const {
+    if (layer_.cell == Cell::Gru) return {gru(from_input, state[0])};
+    const Value gates = from_input + from_state(state[0], 0, gate_count(layer_.cell));
+    return layer_.cell == Cell::Lstm ? lstm(gates, state[1]) : Values{activate(0, gates)};
+  }
+
+ private:
+  Value gate(Value gates, int position) const { return narrow(gates, -1, position * hidden_, hidden_); }
+
+  Value from_state(Value hidden, int first_gate, int gates) const {
+    const auto rows = [&](Value x) { return x ? narrow(x, 0, first_gate * hidden_, gates * hidden_) : Value(); };
+    return plus_optional(matmul(hidden, transpose(rows(layer_.state_weight), {1, 0})), rows(layer_.state_bias));
+  }
+
+  Value activate(int which, Value x) const {
+    return unary(x, [&](const Scalar& element) {
+      return layer_.activations[which](layer_.clip ? clamp(element, -*layer_.clip, *layer_.clip) : element);
+    });
+  }
+
+  Value gru(Value from_input, Value hidden) const {
+    const Value recurrence = from_state(hidden, 0, layer_.reset_after_product ? 3 : 2);
+    const Value update = activate(0, gate(from_input, 0) + gate(recurrence, 0));
+    const Value reset = activate(0, gate(from_input, 1) + gate(recurrence, 1));
+    const Value recalled = layer_.reset_after_product ? reset * gate(recurrence, 2) : from_state(reset * hidden, 2, 1);
+    const Value candidate = activate(1, gate(from_input, 2) + recalled);
+    return (scalar_like(update, 1) - update) * candidate + update * hidden;
+  }
+
+  Values lstm(Value gates, Value cell) const {
+    const auto opened = [&](int position, Value seen) {
+      const Value peep = layer_.peepholes ? gate(layer_.peepholes, position) * seen : Value();
+      return activate(0, plus_optional(gate(gates, position), peep));
+    };
+    const Value input = opened(0, cell);
+    const Value forget = layer_.coupled_forget ? scalar_like(input, 1) - input : opened(2, cell);
+    const Value next = forget * cell + input * activate(1, gate(gates, 3));
+    return {opened(1, next) * unary(next, layer_.activations[2]), next};
+  }
+
+  const RecurrentLayer& layer_;
+  Expr hidden_;
+};
+
+}  // namespace
+
+Values repeat(GraphBuilder& graph, const Expr& count, const Values& carried,
+              const std::function<Values(const Expr&, const Values&)>& body) {
+  const auto with_condition = [&](Values values) {
+    values.insert(values.begin(), full(graph, DType::Bool, {}, 1));
+    return values;
+  };
+  const Values results = loop(count, with_condition(carried), [&](const Expr& iteration, const Values& state) {
+    return with_condition(body(iteration, {state.begin() + 1, state.end()}));
+  });
+  // The loop never stops early, so its stacks have a known length.
+  Values outputs(results.begin() + 1, results.end());
+  for (std::size_t i = carried.size(); i < outputs.size(); ++i) {
+    outputs[i] = reshape(outputs[i], with(outputs[i].shape(), 0, count));
+  }
+  return outputs;
+}
+
+int gate_count(Cell cell) { return cell == Cell::Lstm ? 4 : cell == Cell::Gru ? 3 : 1; }
+
+RecurrentResult recurrent(Value x, Value lengths, const RecurrentLayer& layer) {
+  GraphBuilder& graph = x.graph();
+  expect_rank(x, 3, "the input");
+  const Shape state_shape{x.dim(1), layer.state_weight.dim(-1)};
+  const Expr rows = gate_count(layer.cell) * state_shape[1];
+  require_shape(layer.input_weight, {rows, x.dim(2)}, "the input weight");
+  require_shape(layer.state_weight, {rows, state_shape[1]}, "the recurrence weight");
+  if (lengths) require_shape(lengths, {x.dim(1)}, "the sequence lengths");
+
+  const auto in_time_order = [&](Value steps) {
+    return !layer.reverse ? steps : lengths ? reverse_sequences(steps, lengths, 1, 0) : flip(steps, 0);
+  };
+  const auto first = [&](Value given) { return given ? reshape(given, state_shape) : full(graph, x.dtype(), state_shape, 0); };
+  Values state{first(layer.first_hidden)};
+  if (layer.cell == Cell::Lstm) state.push_back(first(layer.first_cell));
+
+  const Value from_input = plus_optional(matmul(in_time_order(x), transpose(layer.input_weight, {1, 0})), layer.input_bias);
+  const Values results = repeat(graph, x.dim(0), state, [&](const Expr& step, const Values& before) {
+    Values after = Stepper(layer)(pick(from_input, 0, step), before);
+    after.push_back(after.front());
+    if (!lengths) return after;
+    const Value active = apply(Op::Less, from_expr(graph, step), convert(unsqueeze(lengths, {1}), DType::I64));
+    for (std::size_t i = 0; i < after.size(); ++i) {
+      after[i] = where(active, after[i], i < before.size() ? before[i] : scalar_like(x, 0));
+    }
+    return after;
+  });
+  return {in_time_order(results.back()), results[0], layer.cell == Cell::Lstm ? results[1] : Value()};
+}
+
+}  // namespace snugrt::ops

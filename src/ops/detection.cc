@@ -33,13 +33,15 @@ bool overlaps(const Box& a, const Box& b, float threshold) {
 
 /// Inputs: corners [B, N, 4], scores [B, C, N], and the overlap and score thresholds [2]. Outputs: the positions in
 /// the scores of the boxes kept, with room for [B, C, limit], and their number.
-void suppress(std::string_view /*attributes*/, std::span<const HostTensor> inputs, std::span<const HostTensor> outputs) {
+void suppress(std::string_view /*attributes*/, std::span<const HostTensor> inputs,
+              std::span<const HostTensor> outputs) {
   const std::vector<std::int64_t>& shape = inputs[1].shape;
   const std::int64_t boxes = shape[2];
   const std::int64_t limit = outputs[0].shape[2];
   const float overlap_threshold = inputs[2].as<float>()[0];
   const float score_threshold = inputs[2].as<float>()[1];
-  check(overlap_threshold >= 0 && overlap_threshold <= 1, "the overlap threshold {} is not in [0, 1]", overlap_threshold);
+  check(overlap_threshold >= 0 && overlap_threshold <= 1, "the overlap threshold {} is not in [0, 1]",
+        overlap_threshold);
 
   std::int64_t count = 0;
   std::vector<std::int64_t> candidates;
@@ -53,12 +55,15 @@ void suppress(std::string_view /*attributes*/, std::span<const HostTensor> input
       if (!(scores[box] <= score_threshold) && !std::isnan(scores[box])) candidates.push_back(box);
     }
     // A heap, since the limit is usually reached long before the last candidate.
-    const auto worse = [&](std::int64_t a, std::int64_t b) { return scores[a] != scores[b] ? scores[a] < scores[b] : a > b; };
+    const auto worse = [&](std::int64_t a, std::int64_t b) {
+      return scores[a] != scores[b] ? scores[a] < scores[b] : a > b;
+    };
     std::make_heap(candidates.begin(), candidates.end(), worse);
     for (; !candidates.empty() && std::ssize(kept) < limit; candidates.pop_back()) {
       std::pop_heap(candidates.begin(), candidates.end(), worse);
       const Box& best = corners[candidates.back()];
-      if (std::any_of(kept.begin(), kept.end(), [&](const Box& b) { return overlaps(best, b, overlap_threshold); })) continue;
+      if (std::any_of(kept.begin(), kept.end(), [&](const Box& b) { return overlaps(best, b, overlap_threshold); }))
+        continue;
       kept.push_back(best);
       outputs[0].as<std::int64_t>()[count++] = row * boxes + candidates.back();
     }
@@ -73,7 +78,8 @@ Value ordered_corners(Value boxes, bool centered) {
     const Scalar first = convert(point.load(boxes, with(point.at(), 2, axis)), DType::F32);
     const Scalar second = convert(point.load(boxes, with(point.at(), 2, axis + 2)), DType::F32);
     const Scalar high = point.holds(Index{point.at()[2] - 2});
-    return centered ? first + select(high, second, -second) * 0.5 : select(high, max(first, second), min(first, second));
+    return centered ? first + select(high, second, -second) * 0.5
+                    : select(high, max(first, second), min(first, second));
   });
 }
 

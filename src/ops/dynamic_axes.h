@@ -9,7 +9,8 @@
 // constant axes they build just what the plain op would.
 namespace snugrt::ops {
 
-/// For each of `rank` axes: values[i] if it is axes[i], else its default. Requires the axes to be in range and distinct.
+/// For each of `rank` axes: values[i] if it is axes[i], else its default. Requires the axes to be in range and
+/// distinct.
 Shape spread_over_axes(GraphBuilder& graph, const Shape& axes, const Shape& values, Shape defaults);
 
 Value squeeze_dynamic(Value x, const Shape& axes);

@@ -84,7 +84,8 @@ Value average_pool(Value x, const PoolWindow& window, bool count_padding) {
     for (std::size_t k = 0; k < window.taps.size(); ++k) {
       const Expr low = count_padding ? -window.pads_before[k] : 0;
       const Expr high = x.dim(k + 2) + (count_padding ? window.pads_after[k] : 0);
-      const bool whole = !window.ceil_mode && low == -window.pads_before[k] && high == x.dim(k + 2) + window.pads_after[k];
+      const bool whole =
+          !window.ceil_mode && low == -window.pads_before[k] && high == x.dim(k + 2) + window.pads_after[k];
       const Expr taps = whole ? window.taps[k] : taps_within(window, k, point.at()[k + 2], low, high);
       count = count * convert(point.index(taps), sums.dtype());
     }

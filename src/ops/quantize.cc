@@ -28,7 +28,8 @@ Value spread(Value parameter, Value x, const Quantization& quantization, DType d
 
 /// The largest magnitude of an element less its zero point.
 std::int64_t largest_difference(Value x, Value zero_point) {
-  check(is_integer(x.dtype()) && bit_width(x.dtype()) <= 8, "expected 8-bit integers, but found {}", name_of(x.dtype()));
+  check(is_integer(x.dtype()) && bit_width(x.dtype()) <= 8, "expected 8-bit integers, but found {}",
+        name_of(x.dtype()));
   const std::int64_t middle = is_signed_integer(x.dtype()) ? 0 : 128;
   const auto known = zero_point ? constant_integers(zero_point) : std::vector<std::int64_t>{0};
   return known && std::all_of(known->begin(), known->end(), [&](std::int64_t z) { return z == middle; }) ? 128 : 255;
@@ -73,7 +74,8 @@ Value quantize(Value x, const Quantization& quantization, DType dtype, DType pre
   const Value quotient = convert(x, precision) / spread(quantization.scale, x, quantization, precision);
   const Value steps = convert(quotient, DType::F32);
   const Value zero = quantization.zero_point ? spread(quantization.zero_point, x, quantization, DType::F32) : Value();
-  if (is_minifloat(dtype)) return cast(plus_optional(steps, dtype == DType::F4E2M1 ? zero : Value()), dtype, {saturate});
+  if (is_minifloat(dtype))
+    return cast(plus_optional(steps, dtype == DType::F4E2M1 ? zero : Value()), dtype, {saturate});
   check(is_integer(dtype), "cannot quantise to {}", name_of(dtype));
   return saturate_to(plus_optional(apply(Op::Round, steps), zero), dtype);
 }
@@ -101,10 +103,11 @@ Value integer_conv(Value x, Value x_zero_point, Value weight, Value weight_zero_
   const std::int64_t taps = sym::product(part(weight.shape(), 2)).constant().value_or(sym::kMaxSize);
   const std::int64_t largest = largest_difference(x, x_zero_point) * largest_difference(weight, weight_zero_point);
   require_equal(x.graph(), x.dim(1), weight.dim(1) * options.groups, "the channels of the input and the weight");
-  return exact_sum(weight.dim(1), largest * taps, options.groups == 1, [&](DType dtype, const Expr& start, const Expr& count) {
-    return conv(narrow(centred(x, x_zero_point, dtype), 1, start, count * options.groups),
-                narrow(centred(weight, weight_zero_point, dtype), 1, start, count), {}, options);
-  });
+  return exact_sum(weight.dim(1), largest * taps, options.groups == 1,
+                   [&](DType dtype, const Expr& start, const Expr& count) {
+                     return conv(narrow(centred(x, x_zero_point, dtype), 1, start, count * options.groups),
+                                 narrow(centred(weight, weight_zero_point, dtype), 1, start, count), {}, options);
+                   });
 }
 
 }  // namespace snugrt::ops

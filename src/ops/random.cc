@@ -17,7 +17,8 @@ namespace {
 constexpr char kFunctionName[] = "snugrt.entropy";
 constexpr int kFractionBits = 24;
 
-void draw_key(std::string_view /*attributes*/, std::span<const HostTensor> /*inputs*/, std::span<const HostTensor> outputs) {
+void draw_key(std::string_view /*attributes*/, std::span<const HostTensor> /*inputs*/,
+              std::span<const HostTensor> outputs) {
   std::random_device source;
   *outputs[0].as<std::uint64_t>() = std::uniform_int_distribution<std::uint64_t>()(source);
 }

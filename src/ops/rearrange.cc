@@ -43,7 +43,8 @@ void require_shape(Value x, const Shape& shape, const char* what) {
   expect_rank(x, static_cast<int>(shape.size()), what);
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (x.dim(axis) == shape[axis]) continue;
-    require_equal(x.graph(), x.dim(axis), shape[axis], fmt::format("axis {} of {} and its expected extent", axis, what));
+    require_equal(x.graph(), x.dim(axis), shape[axis],
+                  fmt::format("axis {} of {} and its expected extent", axis, what));
   }
 }
 

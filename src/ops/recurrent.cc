@@ -92,11 +92,14 @@ RecurrentResult recurrent(Value x, Value lengths, const RecurrentLayer& layer) {
   const auto in_time_order = [&](Value steps) {
     return !layer.reverse ? steps : lengths ? reverse_sequences(steps, lengths, 1, 0) : flip(steps, 0);
   };
-  const auto first = [&](Value given) { return given ? reshape(given, state_shape) : full(graph, x.dtype(), state_shape, 0); };
+  const auto first = [&](Value given) {
+    return given ? reshape(given, state_shape) : full(graph, x.dtype(), state_shape, 0);
+  };
   Values state{first(layer.first_hidden)};
   if (layer.cell == Cell::Lstm) state.push_back(first(layer.first_cell));
 
-  const Value from_input = plus_optional(matmul(in_time_order(x), transpose(layer.input_weight, {1, 0})), layer.input_bias);
+  const Value from_input =
+      plus_optional(matmul(in_time_order(x), transpose(layer.input_weight, {1, 0})), layer.input_bias);
   const Values results = repeat(graph, x.dim(0), state, [&](const Expr& step, const Values& before) {
     Values after = Stepper(layer)(pick(from_input, 0, step), before);
     after.push_back(after.front());

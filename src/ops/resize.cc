@@ -33,9 +33,8 @@ class AxisResizer {
     if (const auto factor = whole_factor(); factor && options_.coordinates != Coordinates::AlignCorners) {
       return reindex(x_, shape(), [&](const Index& at) { return along(at, repeated(at[target_.axis], *factor)); });
     }
-    return map(x_.graph(), x_.dtype(), shape(), [&](Point& point) {
-      return load(point, rounded(source(point, point.at()[target_.axis])));
-    });
+    return map(x_.graph(), x_.dtype(), shape(),
+               [&](Point& point) { return load(point, rounded(source(point, point.at()[target_.axis]))); });
   }
 
   /// Two or four taps, written out.
@@ -166,7 +165,8 @@ Scalar cubic_weight(const Scalar& distance, double coefficient) {
 
 Value resize(Value x, std::vector<ResizedAxis> axes, const ResizeOptions& options) {
   std::erase_if(axes, [&](const ResizedAxis& axis) {
-    return AxisResizer(x, axis, options).whole_factor() == 1 && options.coordinates != Coordinates::TfHalfPixelForNearest;
+    return AxisResizer(x, axis, options).whole_factor() == 1 &&
+           options.coordinates != Coordinates::TfHalfPixelForNearest;
   });
   if (axes.empty()) return x;
   // The last axis goes first: it is the one that gathers, and when enlarging the tensor is still small.

@@ -34,7 +34,8 @@ Taps taps_around(const Scalar& position, Interpolation interpolation) {
   const Scalar fraction = position - below;
   if (interpolation == Interpolation::Linear) return {{below, 1 - fraction}, {below + 1, fraction}};
   Taps taps;
-  for (int offset = -1; offset <= 2; ++offset) taps.push_back({below + offset, cubic_weight(abs(fraction - offset), -0.75)});
+  for (int offset = -1; offset <= 2; ++offset)
+    taps.push_back({below + offset, cubic_weight(abs(fraction - offset), -0.75)});
   return taps;
 }
 
@@ -86,7 +87,8 @@ Value grid_sample(Value x, Value grid, Interpolation interpolation, GridPadding 
       const Scalar last = real(point, x.dim(k + 2) - 1, type);
       const Scalar position = align_corners ? from_edge * 0.5 * last : (from_edge * (last + 1) - 1) * 0.5;
       const bool pads_each_tap = interpolation == Interpolation::Cubic;
-      taps.push_back(taps_around(pads_each_tap ? position : padded(position, last, padding, align_corners), interpolation));
+      taps.push_back(
+          taps_around(pads_each_tap ? position : padded(position, last, padding, align_corners), interpolation));
       for (Tap& tap : taps.back()) {
         if (pads_each_tap) tap.position = padded(tap.position, last, padding, align_corners);
       }
@@ -127,10 +129,11 @@ Value roi_align(Value x, Value regions, Value images, const RoiAlignOptions& opt
   const Value bins = sizes / convert(from_exprs(graph, {options.height, options.width}), DType::F32);
   const Value samples = options.samples > 0 ? full(graph, DType::F32, {count, 2}, options.samples)
                                             : apply(Op::Max, apply(Op::Ceil, bins), scalar_like(bins, 0));
-  const Shape most = options.samples > 0 ? Shape(2, options.samples)
-                                         : to_sizes(convert(apply(Op::Max, reduce(Op::Max, samples, {0}, false),
-                                                                  scalar_like(samples, 1)),
-                                                            DType::I64));
+  const Shape most =
+      options.samples > 0
+          ? Shape(2, options.samples)
+          : to_sizes(
+                convert(apply(Op::Max, reduce(Op::Max, samples, {0}, false), scalar_like(samples, 1)), DType::I64));
 
   const Op combine = options.take_max ? Op::Max : Op::Add;
   const Shape shape{count, x.dim(1), options.height, options.width};
@@ -143,7 +146,8 @@ Value roi_align(Value x, Value regions, Value images, const RoiAlignOptions& opt
       const Scalar sample = real(point, point.inner()[k]);
       const Scalar across = point.load(samples, {region, k});
       const Scalar bin = point.load(bins, {region, k});
-      const Scalar position = point.load(starts, {region, k}) + real(point, point.at()[k + 2]) * bin + (sample + 0.5) * bin / across;
+      const Scalar position =
+          point.load(starts, {region, k}) + real(point, point.at()[k + 2]) * bin + (sample + 0.5) * bin / across;
       const Scalar extent = real(point, x.dim(k + 2));
       wanted = wanted & (sample < across);
       inside = inside & (position >= -1) & (position <= extent);

@@ -14,8 +14,8 @@ class Sequence {
  public:
   /// The tensors that a packed sequence consists of.
   struct Packed {
-    Value values;   ///< The elements, flattened and joined.
-    Value extents;  ///< I64 [length, kMaxElementRank]: each element's shape, padded with ones.
+    Value values;             ///< The elements, flattened and joined.
+    Value extents;            ///< I64 [length, kMaxElementRank]: each element's shape, padded with ones.
     std::optional<int> rank;  ///< Unknown until there is an element.
   };
   static constexpr int kMaxElementRank = 8;

@@ -10,7 +10,9 @@ namespace {
 void check_opset(const Model& model) {
   const auto standard = model.opsets.find("");
   if (standard == model.opsets.end()) return;
-  check(standard->second >= kOldestOpset, "the model uses opset {}; the oldest supported is {}: convert it with onnx.version_converter", standard->second, kOldestOpset);
+  check(standard->second >= kOldestOpset,
+        "the model uses opset {}; the oldest supported is {}: convert it with onnx.version_converter", standard->second,
+        kOldestOpset);
   check(standard->second <= kNewestOpset, "the model uses opset {}; the newest supported is {}", standard->second,
         kNewestOpset);
 }

@@ -156,7 +156,8 @@ Results sequence_map(Call& c) {
     }
     return outputs;
   };
-  const Items results = length.is_constant() ? unrolled(length.offset(), carried, step).value() : iterate(length, carried, step);
+  const Items results =
+      length.is_constant() ? unrolled(length.offset(), carried, step).value() : iterate(length, carried, step);
   return Items(results.begin() + 1, results.end());
 }
 

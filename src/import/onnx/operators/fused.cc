@@ -49,11 +49,22 @@ Results skip_rms_normalization(Call& c) {
 }
 
 Results embed_layer_normalization(Call& c) {
-  enum Input : std::uint8_t { kWords, kSegments, kWordTable, kPositionTable, kSegmentTable, kScale, kBias, kMask, kPositions };
+  enum Input : std::uint8_t {
+    kWords,
+    kSegments,
+    kWordTable,
+    kPositionTable,
+    kSegmentTable,
+    kScale,
+    kBias,
+    kMask,
+    kPositions
+  };
   GraphBuilder& graph = c.graph();
   c.ignore("mask_index_type");  // It says only whether the second output is used.
   const auto number = [&](const Expr& value) { return ops::from_expr(graph, value); };
-  const Value positions = c.optional(kPositions) ? c[kPositions] : ops::arange(number(0), number(c[kWords].dim(1)), number(1));
+  const Value positions =
+      c.optional(kPositions) ? c[kPositions] : ops::arange(number(0), number(c[kWords].dim(1)), number(1));
   Value sum = ops::gather(c[kWordTable], c[kWords], 0) + ops::gather(c[kPositionTable], positions, 0);
   if (c.optional(kSegments)) sum = sum + ops::gather(c[kSegmentTable], c[kSegments], 0);
   const Value lengths = c.optional(kMask) ? ops::reduce(Op::Add, c[kMask], {1}, false)

@@ -73,7 +73,8 @@ Results attention(Call& c) {
   check(widths.empty() || widths.size() == 3, "attribute 'qkv_hidden_sizes' must have 3 values");
 
   const Value projected = ops::plus_optional(ops::matmul(c[kX], c[kWeight]), c.optional(kBias));
-  const Values parts = ops::split(projected, -1, widths.empty() ? Shape(3, projected.dim(-1) / 3) : Shape(widths.begin(), widths.end()));
+  const Values parts =
+      ops::split(projected, -1, widths.empty() ? Shape(3, projected.dim(-1) / 3) : Shape(widths.begin(), widths.end()));
   const std::int64_t count = c.positive("num_heads");
   Heads heads{ops::split_heads(parts[0], count), ops::split_heads(parts[1], count), ops::split_heads(parts[2], count)};
   Values past(2);
@@ -131,7 +132,8 @@ Results rotary_embedding(Call& c) {
   const std::int64_t count = c.integer("num_heads", 0);
   const Value x = c[0].rank() == 4 ? c[0] : ops::split_heads(c[0], count > 0 ? count : c[0].dim(-1) / (2 * pairs));
   const Value positions = c[1].rank() == 2 ? c[1] : counted_from(ops::reshape(c[1], {1}), x.dim(2));
-  const Value y = rotated(x, ops::slice(c[2], -1, 0, pairs), ops::slice(c[3], -1, 0, pairs), positions, c.flag("interleaved"));
+  const Value y =
+      rotated(x, ops::slice(c[2], -1, 0, pairs), ops::slice(c[3], -1, 0, pairs), positions, c.flag("interleaved"));
   return c[0].rank() == 4 ? y : ops::merge_heads(y);
 }
 
@@ -153,9 +155,10 @@ Results group_query_attention(Call& c) {
   c.only("qk_output", 0);
   const std::int64_t count = c.positive("num_heads");
   const std::int64_t key_count = c.positive("kv_num_heads");
-  const Values parts = c.optional(kK) ? Values{ops::split_heads(c[kQ], count), ops::split_heads(c[kK], key_count),
-                                               ops::split_heads(c[kV], key_count)}
-                                      : ops::split(ops::split_heads(c[kQ], count + 2 * key_count), 1, {count, key_count, key_count});
+  const Values parts =
+      c.optional(kK) ? Values{ops::split_heads(c[kQ], count), ops::split_heads(c[kK], key_count),
+                              ops::split_heads(c[kV], key_count)}
+                     : ops::split(ops::split_heads(c[kQ], count + 2 * key_count), 1, {count, key_count, key_count});
   Heads heads{parts[0], parts[1], parts[2]};
 
   ops::Scoring scoring = read_scoring(c, c.optional(kScoreBias));
@@ -163,8 +166,8 @@ Results group_query_attention(Call& c) {
   const Value last_keys = ops::convert(ops::reshape(c[kLastKeys], {heads.q.dim(0)}), DType::I64);
   scoring.key_counts = ops::unary(last_keys, [](const Scalar& last) { return last + 1; });
   // A padded prompt has fewer keys than steps, and no past.
-  const Value starts = scoring.batch_offsets = ops::unary(
-      scoring.key_counts, [&](const Scalar& keys) { return max(keys - keys.builder().index(steps), 0); });
+  const Value starts = scoring.batch_offsets =
+      ops::unary(scoring.key_counts, [&](const Scalar& keys) { return max(keys - keys.builder().index(steps), 0); });
   scoring.softcap = c.real("softcap", 0);
   scoring.window_after = 0;
   if (const std::int64_t window = c.integer("local_window_size", -1); window > 0) scoring.window_before = window - 1;

@@ -17,10 +17,13 @@ std::optional<Op> reduction(Call& c) {
   return kOps[c.choice<int>("reduction", {"none", "add", "mul", "max", "min"})];
 }
 
-Results scatter_elements(Call& c) { return ops::scatter_elements(c[0], c[1], c[2], c.integer("axis", 0), reduction(c)); }
+Results scatter_elements(Call& c) {
+  return ops::scatter_elements(c[0], c[1], c[2], c.integer("axis", 0), reduction(c));
+}
 
 Results tensor_scatter(Call& c) {
-  return ops::write_at(c[0], c[1], c.optional(2), c.integer("axis", -2), c.choice<bool>("mode", {"linear", "circular"}));
+  return ops::write_at(c[0], c[1], c.optional(2), c.integer("axis", -2),
+                       c.choice<bool>("mode", {"linear", "circular"}));
 }
 
 Results one_hot(Call& c) {

@@ -42,7 +42,9 @@ Results dynamic_quantize_linear(Call& c) {
 Value as_f32(Value x) { return ops::convert(x, DType::F32); }
 
 /// Operand `first` with its scale and zero point, which follow it, as float32.
-Value real_operand(Call& c, int first) { return ops::dequantize(c[first], {c[first + 1], c.optional(first + 2)}, DType::F32); }
+Value real_operand(Call& c, int first) {
+  return ops::dequantize(c[first], {c[first + 1], c.optional(first + 2)}, DType::F32);
+}
 
 /// y, quantised by the scale at `first` and the zero point after it.
 Value requantized(Call& c, Value y, int first, DType fallback) {
@@ -61,8 +63,8 @@ Value real_product(Value a, const ops::Quantization& of_a, Value b, const ops::Q
 }
 
 Value integer_conv(Call& c, Value x, Value x_zero_point, Value weight, Value weight_zero_point) {
-  return ops::integer_conv(x, ops::along_axis(x_zero_point, x, 1), weight, ops::along_axis(weight_zero_point, weight, 0),
-                           read_conv_options(c, x, weight));
+  return ops::integer_conv(x, ops::along_axis(x_zero_point, x, 1), weight,
+                           ops::along_axis(weight_zero_point, weight, 0), read_conv_options(c, x, weight));
 }
 
 Results qlinear_conv(Call& c) {
@@ -72,7 +74,8 @@ Results qlinear_conv(Call& c) {
 }
 
 Results qlinear_matmul(Call& c) {
-  if (is_minifloat(c[0].dtype())) return requantized(c, ops::matmul(real_operand(c, 0), real_operand(c, 3)), 6, c[0].dtype());
+  if (is_minifloat(c[0].dtype()))
+    return requantized(c, ops::matmul(real_operand(c, 0), real_operand(c, 3)), 6, c[0].dtype());
   return requantized(c, real_product(c[0], {c[1], c[2]}, c[3], {c[4], c[5]}), 6, c[0].dtype());
 }
 
@@ -88,8 +91,11 @@ Results dynamic_quantize_matmul(Call& c) {
 }
 
 Results qgemm(Call& c) {
-  const auto factor = [&](int input, const char* name) { return c.flag(name) ? ops::transpose(c[input], {1, 0}) : c[input]; };
-  const Value product = real_product(factor(0, "transA"), {c[1], c[2]}, factor(3, "transB"), {c[4], c[5]}, c.optional(6));
+  const auto factor = [&](int input, const char* name) {
+    return c.flag(name) ? ops::transpose(c[input], {1, 0}) : c[input];
+  };
+  const Value product =
+      real_product(factor(0, "transA"), {c[1], c[2]}, factor(3, "transB"), {c[4], c[5]}, c.optional(6));
   const Value y = ops::scaled(product, c.real("alpha", 1));
   return c.optional(7) ? requantized(c, y, 7, c[0].dtype()) : y;
 }
@@ -121,7 +127,8 @@ Value qlinear_pool(Call& c, const std::function<Value(Value)>& pool) {
 }
 
 Results qlinear_average_pool(Call& c) {
-  return qlinear_pool(c, [&](Value x) { return ops::average_pool(x, read_pool_window(c, x), c.flag("count_include_pad")); });
+  return qlinear_pool(
+      c, [&](Value x) { return ops::average_pool(x, read_pool_window(c, x), c.flag("count_include_pad")); });
 }
 
 Results qlinear_global_average_pool(Call& c) {
@@ -139,7 +146,8 @@ Value unpacked(Value bytes, std::int64_t bits, const Expr& count) {
   check(bits == 2 || bits == 4 || bits == 8, "attribute 'bits' has the unsupported value {}", bits);
   check(bytes.dtype() == DType::U8, "packed values must be uint8, but are {}", name_of(bytes.dtype()));
   bytes.graph().require(sym::less_equal(count * bits, bytes.dim(-1) * 8), "there are too few packed values");
-  return bits == 8 ? ops::narrow(bytes, -1, 0, count) : ops::unpack_bits(bytes, bits == 4 ? DType::U4 : DType::U2, count);
+  return bits == 8 ? ops::narrow(bytes, -1, 0, count)
+                   : ops::unpack_bits(bytes, bits == 4 ? DType::U4 : DType::U2, count);
 }
 
 /// The zero points of packed values; by default the middle of their range.
@@ -197,7 +205,8 @@ Operators quantized_operators() {
       {"QLinearGlobalAveragePool", qlinear_global_average_pool, kMicrosoft},
       {"QLinearLeakyRelu", qlinear_leaky_relu, kMicrosoft},
       {"QLinearMul", SNUGRT_BUILD(qlinear_binary(c, Op::Mul)), kMicrosoft},
-      {"QLinearSigmoid", SNUGRT_BUILD(qlinear_unary(c, [](Value x) { return ops::apply(Op::Sigmoid, x); })), kMicrosoft},
+      {"QLinearSigmoid", SNUGRT_BUILD(qlinear_unary(c, [](Value x) { return ops::apply(Op::Sigmoid, x); })),
+       kMicrosoft},
       {"QLinearSoftmax", qlinear_softmax, kMicrosoft},
       {"QuantizeLinear", quantize_linear, kMicrosoft},
   };

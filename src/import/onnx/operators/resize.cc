@@ -78,10 +78,10 @@ Results resize(Call& c) {
   if (c.opset() < 11) return legacy_resize(c);
   const ops::ResizeOptions options{
       .interpolation = c.choice<ops::Interpolation>("mode", {"nearest", "linear", "cubic"}),
-      .coordinates = c.choice<ops::Coordinates>("coordinate_transformation_mode",
-                                                {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
-                                                 "align_corners", "asymmetric", "tf_half_pixel_for_nn",
-                                                 "tf_crop_and_resize"}),
+      .coordinates =
+          c.choice<ops::Coordinates>("coordinate_transformation_mode",
+                                     {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                                      "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}),
       .rounding =
           c.choice<ops::NearestRounding>("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
       .cubic_coefficient = c.real("cubic_coeff_a", -0.75),

@@ -27,8 +27,8 @@ Results roi_align(Call& c) {
 
 Results deform_conv(Call& c) {
   const ops::PoolWindow window = read_padded_window(c, c[0], read_taps(c, c[1]));
-  const Value y =
-      ops::deformable_conv(c[0], c[1], c[2], c.optional(4), window, c.positive("group", 1), c.positive("offset_group", 1));
+  const Value y = ops::deformable_conv(c[0], c[1], c[2], c.optional(4), window, c.positive("group", 1),
+                                       c.positive("offset_group", 1));
   return ops::plus_optional(y, ops::along_axis(c.optional(3), y, 1));
 }
 

@@ -47,8 +47,11 @@ Results constant_of_shape(Call& c) {
 
 Results shape_of(Call& c) {
   const std::int64_t rank = c[0].rank();
-  const auto bound = [&](std::int64_t axis) { return std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
-  return ops::from_exprs(c.graph(), ops::part(c[0].shape(), bound(c.integer("start", 0)), bound(c.integer("end", rank))));
+  const auto bound = [&](std::int64_t axis) {
+    return std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
+  return ops::from_exprs(c.graph(),
+                         ops::part(c[0].shape(), bound(c.integer("start", 0)), bound(c.integer("end", rank))));
 }
 
 Results reshape(Call& c) {

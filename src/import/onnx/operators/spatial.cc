@@ -42,7 +42,8 @@ Results max_unpool(Call& c) {
   const ops::PoolWindow window = read_pool_window(c, c[0]);
   Shape shape = c[0].shape();
   for (int k = 0; k < std::ssize(window.taps); ++k) {
-    shape[k + 2] = (shape[k + 2] - 1) * window.strides[k] + window.span(k) - window.pads_before[k] - window.pads_after[k];
+    shape[k + 2] =
+        (shape[k + 2] - 1) * window.strides[k] + window.span(k) - window.pads_before[k] - window.pads_after[k];
   }
   if (!c.optional(2)) return ops::max_unpool(c[0], c[1], shape);
 

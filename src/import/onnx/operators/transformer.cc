@@ -76,7 +76,8 @@ Results flex_attention(Call& c) {
   };
   const Value scores = ops::convert(ops::attention_scores(c[0], c[1], scoring, ops::ScoreStage::Scaled), precision);
   const Value weights = modified("prob_mod", ops::softmax(modified("score_mod", scores), -1));
-  return ops::convert(ops::matmul(weights, ops::convert(ops::repeat_heads(c[2], c[0].dim(1)), precision)), c[2].dtype());
+  return ops::convert(ops::matmul(weights, ops::convert(ops::repeat_heads(c[2], c[0].dim(1)), precision)),
+                      c[2].dtype());
 }
 
 Results rotary_embedding(Call& c) {
@@ -95,11 +96,12 @@ Results linear_attention(Call& c) {
   const Value q = ops::split_heads(c[kQ], c.positive("q_num_heads"));
   const Value decay = (rule & 1) != 0 ? ops::split_heads(c[kDecay], key_heads) : Value();
   const Value beta = (rule & 2) != 0 ? ops::split_heads(c[kBeta], c[kBeta].dim(-1)) : Value();
-  const auto [output, state] = ops::linear_attention(q, ops::split_heads(c[kK], key_heads),
-                                                     ops::split_heads(c[kV], key_heads), c.optional(kState), decay, beta);
+  const auto [output, state] = ops::linear_attention(
+      q, ops::split_heads(c[kK], key_heads), ops::split_heads(c[kV], key_heads), c.optional(kState), decay, beta);
   const Value depth = ops::convert(ops::from_expr(c.graph(), q.dim(3)), DType::F32);
   const double scale = c.real("scale", 0);
-  const Value scaled = scale != 0 ? ops::scaled(output, scale) : ops::apply(Op::Div, output, ops::apply(Op::Sqrt, depth));
+  const Value scaled =
+      scale != 0 ? ops::scaled(output, scale) : ops::apply(Op::Div, output, ops::apply(Op::Sqrt, depth));
   return {ops::convert(ops::merge_heads(scaled), q.dtype()),
           ops::convert(state, c.optional(kState) ? c[kState].dtype() : q.dtype())};
 }

@@ -100,9 +100,10 @@ std::optional<Value> legalize_conv(const ir::Conv& conv, std::span<const Value> 
   return with_aligned_windows(conv, x, weight, type, *channels);
 }
 
-Steps emit_product(Context& context, const Kernel& kernel) {
+Steps emit_product(Context& context, const Kernel& kernel, const TunedTactics& tuned) {
   const Product product = analyze_product(context, kernel);
-  const Tactic usual = ranked_tactics(product.problem, context.gpu).front();
+  const auto timed = tuned.find(to_string(product.problem));
+  const Tactic usual = timed != tuned.end() ? timed->second : ranked_tactics(product.problem, context.gpu).front();
   Steps steps{{product_launch(context, product, usual)}};
   if (product.m.is_constant()) return steps;
 

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "cuda/emit/context.h"
+#include "cuda/emit/product_tactic.h"
 
 // MatMul and Conv on tensor cores.
 namespace snugrt::cuda {
@@ -12,7 +15,10 @@ namespace snugrt::cuda {
 std::optional<ir::Value> legalize_conv(const ir::Conv& conv, std::span<const ir::Value> inputs,
                                        const ir::TensorType& type);
 
+/// By to_string(ProductProblem).
+using TunedTactics = std::map<std::string, Tactic>;
+
 /// The steps of a MatMulKernel or a ConvKernel.
-Steps emit_product(Context& context, const Kernel& kernel);
+Steps emit_product(Context& context, const Kernel& kernel, const TunedTactics& tuned);
 
 }  // namespace snugrt::cuda

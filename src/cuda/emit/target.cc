@@ -25,7 +25,7 @@ void for_each_launch(Steps& steps, const std::function<void(engine::Launch&)>& v
   }
 }
 
-Steps emit_kernel(Context& context, const Kernel& kernel) {
+Steps emit_kernel(Context& context, const Kernel& kernel, const TunedTactics& tuned) {
   return std::visit(
       Overloaded{
           [&](const compiler::LoopKernel& loop) {
@@ -34,10 +34,10 @@ Steps emit_kernel(Context& context, const Kernel& kernel) {
             return reduces || !loop.inner.empty() ? emit_reduction(context, kernel, loop)
                                                   : emit_elementwise(context, kernel, loop);
           },
-          [&](const compiler::MatMulKernel&) { return emit_product(context, kernel); },
+          [&](const compiler::MatMulKernel&) { return emit_product(context, kernel, tuned); },
           [&](const compiler::ConvKernel& conv) {
             return is_depthwise(conv.groups, conv.weight.shape) ? emit_depthwise(context, kernel, conv)
-                                                                : emit_product(context, kernel);
+                                                                : emit_product(context, kernel, tuned);
           },
           [&](const compiler::AttentionKernel& attention) { return emit_attention(context, kernel, attention); },
           [&](const compiler::ScanKernel& scan) { return emit_scan(context, kernel, scan); },
@@ -99,7 +99,7 @@ void link(Context& context, std::vector<Steps>& kernels) {
 
 class Target final : public compiler::Target {
  public:
-  explicit Target(Gpu gpu) : gpu_(std::move(gpu)) {}
+  Target(Gpu gpu, Tuning tuning) : gpu_(std::move(gpu)), tuning_(std::move(tuning)) {}
 
   std::string name() const override { return gpu_.name; }
 
@@ -118,8 +118,9 @@ class Target final : public compiler::Target {
   std::vector<Steps> emit(std::span<const Kernel> kernels, compiler::Emission& emission) override {
     Modules modules(gpu_);
     Context context{gpu_, emission, modules};
+    const TunedTactics tuned = tune_products(context, kernels, tuning_);
     std::vector<Steps> steps;
-    for (const Kernel& kernel : kernels) steps.push_back(emit_kernel(context, kernel));
+    for (const Kernel& kernel : kernels) steps.push_back(emit_kernel(context, kernel, tuned));
     if (gpu_.has_dependent_launch()) plan_prefetches(context, steps);
     link(context, steps);
     return steps;
@@ -127,10 +128,13 @@ class Target final : public compiler::Target {
 
  private:
   Gpu gpu_;
+  Tuning tuning_;
 };
 
 }  // namespace
 
-std::unique_ptr<compiler::Target> make_target(Gpu gpu) { return std::make_unique<Target>(std::move(gpu)); }
+std::unique_ptr<compiler::Target> make_target(Gpu gpu, Tuning tuning) {
+  return std::make_unique<Target>(std::move(gpu), std::move(tuning));
+}
 
 }  // namespace snugrt::cuda

@@ -4,9 +4,10 @@
 
 #include "compiler/target.h"
 #include "cuda/emit/gpu.h"
+#include "cuda/emit/tuner.h"
 
 namespace snugrt::cuda {
 
-std::unique_ptr<compiler::Target> make_target(Gpu gpu);
+std::unique_ptr<compiler::Target> make_target(Gpu gpu, Tuning tuning = {});
 
 }  // namespace snugrt::cuda

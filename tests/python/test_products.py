@@ -1,0 +1,84 @@
+"""MatMul and Conv in the forms that take different paths to the tensor cores, against ONNX Runtime in float32."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import snugrt
+
+TOLERANCES = {None: 2e-3, "fp32": 1e-5, "fp16": 3e-3, "bf16": 2e-2}
+
+# The input's shape, the weight's, and the node's attributes.
+CONVOLUTIONS = {
+    "stem": ((2, 3, 37, 42), (24, 3, 7, 7), "strides=[2,2], pads=[3,3,3,3]"),
+    "one_channel": ((1, 1, 28, 28), (10, 1, 5, 5), "pads=[2,1,0,2]"),
+    "patches": ((2, 3, 32, 48), (40, 3, 16, 16), "strides=[16,16]"),
+    "odd_channels": ((1, 21, 19, 17), (21, 21, 3, 3), "pads=[1,1,1,1]"),
+    "atrous": ((1, 64, 40, 16), (32, 64, 3, 3), "dilations=[24,24], pads=[24,24,24,24]"),
+    "same_strided": ((3, 32, 15, 14), (48, 32, 3, 3), 'strides=[2,2], auto_pad="SAME_UPPER"'),
+    "strided_pointwise": ((2, 64, 9, 9), (72, 64, 1, 1), "strides=[2,2]"),
+    "wide_groups": ((2, 64, 10, 10), (48, 32, 3, 3), "group=2, pads=[1,1,1,1]"),
+    "narrow_groups": ((2, 32, 10, 10), (32, 4, 3, 3), "group=8, pads=[1,1,1,1]"),
+    "multiplier": ((1, 6, 10, 10), (12, 1, 3, 3), "group=6"),
+    "waveform": ((2, 1, 400), (32, 1, 10), "strides=[5]"),
+    "volume": ((1, 16, 5, 6, 7), (8, 16, 3, 3, 3), "pads=[1,1,1,1,1,1]"),
+}
+
+
+@pytest.fixture
+def compare(device):
+    """Compiles the model once, and checks it on each set of inputs."""
+
+    def run(path, precision, *feeds):
+        engine = snugrt.compile(path, device=device, precision=precision)
+        session = onnxruntime.InferenceSession(path)
+        for feed in feeds:
+            (expected,) = session.run(None, feed)
+            y = engine.run(feed)["y"]
+            assert y.shape == expected.shape
+            assert np.linalg.norm(y - expected) <= TOLERANCES[precision] * np.linalg.norm(expected)
+            assert np.array_equal(y, engine.run(feed)["y"])
+
+    return run
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_convolutions_of_any_size(compare, write_model, name, precision):
+    shape, filters, attributes = CONVOLUTIONS[name]
+    axes = "DHW"[: len(shape) - 2]
+    path = write_model(
+        f"""conv (float[N, {shape[1]}, {",".join(axes)}] x) => (float[{",".join("?" * len(shape))}] y) {{
+            sums = Conv<{attributes}>(x, w, b)  y = Relu(sums)
+        }}""",
+        w=normal(*filters),
+        b=normal(filters[0]),
+    )
+    larger = (shape[0] + 1, shape[1], *(extent + 3 for extent in shape[2:]))
+    compare(path, precision, {"x": normal(*shape)}, {"x": normal(*larger)})
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize(("k", "n"), [(256, 136), (75, 21)])
+def test_linear_layers_of_any_height(compare, write_model, k, n, precision):
+    path = write_model(
+        f"""linear (float[M, {k}] x, float[M, {n}] skip) => (float[M, {n}] y) {{
+            sums = Gemm(x, w, b)  y = Add(sums, skip)
+        }}""",
+        w=normal(k, n),
+        b=normal(n),
+    )
+    compare(path, precision, *({"x": normal(m, k), "skip": normal(m, n)} for m in (0, 1, 77, 9001)))
+
+
+@pytest.mark.parametrize("precision", [None, "fp16"])
+def test_products_of_two_inputs_with_every_size_dynamic(compare, write_model, precision):
+    path = write_model(
+        "product (float[G, M, K] a, float[K, N] b) => (float[G, M, N] y) { y = MatMul(a, b) }"
+    )
+    sizes = [(1, 1, 1, 1), (3, 70, 33, 129), (2, 5, 0, 4)]
+    compare(path, precision, *({"a": normal(g, m, k), "b": normal(k, n)} for g, m, k, n in sizes))

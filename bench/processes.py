@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import os
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
@@ -20,6 +21,10 @@ class Failed(Exception):
 
 def preload_pytorch() -> None:
     """Imports PyTorch and the model libraries once, for every process started afterwards."""
+    # Libraries ask whether there is a GPU as they load. Asked through CUDA, that would spoil forks.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+    # Each of the builds that run side by side would start a worker for every core.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     models = [f"transformers.models.{name}.modeling_{name}" for name in ("bert", "vit")]
     _CONTEXT.set_forkserver_preload(["bench.networks", "torchvision", *models])
 

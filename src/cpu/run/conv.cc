@@ -13,7 +13,8 @@ namespace {
 /// read in place or gathered into L1.
 class Patches : public LeftOperand {
  public:
-  explicit Patches(const Image& image) : image_(image), bytes_(float_bytes(image.type)) {
+  Patches(const Image& image, bool allows_runs)
+      : image_(image), bytes_(float_bytes(image.type)), allows_runs_(allows_runs) {
     const Axis& x = image.axes[2];
     taps_adjoin_ = x.dilation * x.pixel_stride == image.channels;
     int64_t dense_stride = x.pixel_stride;
@@ -34,23 +35,52 @@ class Patches : public LeftOperand {
       const Matrix pixels{data, image_.type, image_.axes[2].pixel_stride, 1};
       return read_rows(pixels.from(rows.begin, depth.begin), {rows.size(), depth.size()}, buffer);
     }
+    const Pixel pixel = image_.pixel(rows.begin);
+    if (const Strip direct = in_place(data, pixel, rows.size(), depth); direct.data != nullptr) return direct;
     Arena arena;
     const int64_t elements = rows.size() * depth.size();
     auto* out =
         image_.type == DType::F32 ? reinterpret_cast<std::byte*>(buffer) : arena.take<std::byte>(elements * bytes_);
-    if (!gather(data, rows, depth, out)) return {nullptr, 0, rows.size()};
+    if (!gather(data, pixel, rows.size(), depth, out)) return {nullptr, 0, rows.size()};
     if (image_.type != DType::F32) widen(out, image_.type, buffer, elements);
     return {buffer, depth.size(), rows.size()};
   }
 
+  bool is_matrix() const override { return is_matrix_; }
+
  private:
+  /// Most strips lie in one line of the output and clear of the padding. Their depth is then either part of one run of
+  /// taps, or the whole window, with a run for each of its rows.
+  Strip in_place(const std::byte* data, const Pixel& pixel, int64_t count, Interval depth) const {
+    const auto& [z, y, x] = image_.axes;
+    const int64_t position = pixel.position[2];
+    if (image_.type != DType::F32 || !allows_runs_ || position + count > x.output || z.taps != 1 ||
+        z.inside(pixel.position[0]).empty())
+      return {};
+    const int64_t taps_in_run = taps_adjoin_ ? x.taps : 1;
+    const int64_t run = taps_in_run * image_.channels;
+    const int64_t row_length = x.taps * image_.channels;
+    const bool whole = taps_in_run == x.taps && depth.size() == y.taps * run;
+    const int64_t tap_y = whole ? 0 : depth.begin / row_length;
+    const int64_t tap_x = whole || taps_adjoin_ ? 0 : depth.begin % row_length / run;
+    const int64_t skipped = depth.begin - tap_y * row_length - tap_x * image_.channels;
+    if ((!whole && skipped + depth.size() > run) || y.source(pixel.position[1], tap_y) < 0 ||
+        y.source(pixel.position[1], whole ? y.taps - 1 : tap_y) >= y.input || x.source(position, tap_x) < 0 ||
+        x.source(position + count - 1, tap_x + taps_in_run - 1) >= x.input) {
+      return {};
+    }
+    const int64_t row_step = y.dilation * y.pixel_stride;
+    const int64_t start = image_.corner(pixel) + tap_y * row_step + tap_x * x.dilation * x.pixel_stride + skipped;
+    return {reinterpret_cast<const float*>(data) + start, x.stride * x.pixel_stride, count, whole ? run : 0,
+            row_step - run};
+  }
+
   /// Neighbours along the last axis whose windows meet the padding alike are gathered together. False if all is
   /// padding.
-  bool gather(const std::byte* data, Interval rows, Interval depth, std::byte* out) const {
+  bool gather(const std::byte* data, Pixel pixel, int64_t left, Interval depth, std::byte* out) const {
     const Axis& x = image_.axes[2];
-    Pixel pixel = image_.pixel(rows.begin);
     bool any = false;
-    for (int64_t left = rows.size(); left > 0;) {
+    while (left > 0) {
       const int64_t position = pixel.position[2];
       const Interval inside = x.inside(position);
       int64_t count = 1;
@@ -95,6 +125,7 @@ class Patches : public LeftOperand {
 
   const Image& image_;
   int bytes_;
+  bool allows_runs_;
   bool taps_adjoin_;  ///< A row of the window is contiguous in memory.
   bool is_matrix_;    ///< The input's pixels are the matrix's rows as they stand.
 };
@@ -111,7 +142,7 @@ class ConvKernel : public Kernel {
       const auto* panels = reinterpret_cast<const float*>(call.at(product_.code().b));
       return convolve_winograd(image, panels, filters, product_.epilogue(), call);
     }
-    product_.run(call, Patches(image));
+    product_.run(call, Patches(image, product_.code().packed));
   }
 
  private:

@@ -15,6 +15,8 @@ class StridedLeft : public LeftOperand {
     return read_rows(part, {rows.size(), depth.size()}, buffer);
   }
 
+  bool is_matrix() const override { return true; }
+
  private:
   Matrix matrix_;
   int64_t group_bytes_;

@@ -112,7 +112,7 @@ class Product::Worker {
 
   /// The strips share the work of fetching the next block of weights.
   Prefetch prefetch_for(const Strip& strip, int64_t row, Interval depth) const {
-    const bool next_strip = strip.data != strip_ && row + 2 * kStripRows <= sizes_.rows;
+    const bool next_strip = left_.is_matrix() && strip.data != strip_ && row + 2 * kStripRows <= sizes_.rows;
     const int64_t line = kPanelWidth * float_bytes(code_.b.type());
     const int64_t step = ceil_div(line, std::max<int64_t>(rows_.size() / kStripRows, 2));
     const int64_t done = (row - rows_.begin) / kStripRows * depth.size() * step;

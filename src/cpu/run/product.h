@@ -12,6 +12,8 @@ class LeftOperand {
   /// Up to kStripRows rows, in place or in `buffer`, which comes from an Arena. Their data is null if they are
   /// all padding.
   virtual Strip strip(int64_t group, Interval rows, Interval depth, float* buffer) const = 0;
+  /// Whether all its rows are evenly spaced in memory.
+  virtual bool is_matrix() const = 0;
 };
 
 /// A blocked, threaded matrix product that runs its epilogue on each piece of the result while that is in L1.

@@ -13,6 +13,8 @@ namespace snugrt::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kVectorsPerPanel = kPanelWidth / kWidth;
+/// The fewest columns that a microkernel makes.
+constexpr int64_t kColumnStep = kWidth >= 8 ? kWidth : kPanelWidth;
 
 /// As many as leave registers for the operands.
 constexpr int panels_at_once(int rows) {
@@ -21,11 +23,11 @@ constexpr int panels_at_once(int rows) {
   return rows == 1 ? 4 : 2;
 }
 
-/// The microkernel: Height x Count panels of sums stay in registers through the whole depth.
-template <typename T, int Height, int Count>
+/// The microkernel: Height x Vectors sums stay in registers through the whole depth.
+template <typename T, int Height, int Vectors>
 HWY_NOINLINE void multiply_panels(const Strip& a, const Panels& b, int64_t depth, int64_t first, const Sums& sums,
                                   const Prefetch& prefetch) {
-  constexpr int kVectors = Count * kVectorsPerPanel;
+  constexpr int kPanels = (Vectors + kVectorsPerPanel - 1) / kVectorsPerPanel;
   const int64_t a_stride = a.stride;
   const int64_t panel_stride = b.panel_stride;
   const int64_t depth_stride = b.depth_stride;
@@ -37,7 +39,7 @@ HWY_NOINLINE void multiply_panels(const Strip& a, const Panels& b, int64_t depth
   // What the end of this call reads and writes arrives while it multiplies.
   const auto fetch = [first](const float* data, int64_t stride) SNUGRT_INLINE_LAMBDA {
     for (int row = 0; row < Height; ++row) {
-      for (int panel = 0; panel < Count; ++panel)
+      for (int panel = 0; panel < kPanels; ++panel)
         __builtin_prefetch(data + row * stride + (first + panel) * kPanelWidth);
     }
   };
@@ -47,31 +49,34 @@ HWY_NOINLINE void multiply_panels(const Strip& a, const Panels& b, int64_t depth
     if (finish->addends[1].data != nullptr) fetch(finish->addends[1].data, finish->addends[1].stride);
   }
 
-  Vector totals[Height][kVectors];
+  Vector totals[Height][Vectors];
   for_each_vector(totals, [](Vector& total, int, int) SNUGRT_INLINE_LAMBDA { total = all(0); });
 
   const std::byte* ahead = prefetch.data == nullptr ? b.data : prefetch.data + first * prefetch.panel_bytes;
   const int64_t ahead_step = prefetch.step;
   const int64_t ahead_panel = prefetch.panel_bytes;
   // Each call of a strip fetches a row of the next strip.
-  const int64_t next_row = prefetch.next_strip ? (kStripRows + first / Count % kStripRows) * a_stride : 0;
+  const int64_t next_row = prefetch.next_strip ? (kStripRows + first / kPanels % kStripRows) * a_stride : 0;
+  const int64_t run = a.run == 0 ? depth : a.run;
+  for (; depth > 0; depth -= run, upper += a.gap, lower += a.gap) {
 #pragma GCC unroll 2
-  for (const float* const end = upper + depth; upper != end;
-       ++upper, ++lower, right += depth_stride, ahead += ahead_step) {
-    // Hides the pointers' history, or the compiler keeps one for each row and runs out of registers.
-    asm("" : "+r"(upper), "+r"(lower));
-    for (int panel = 0; panel < Count; ++panel) __builtin_prefetch(ahead + panel * ahead_panel, 0, 2);
-    if constexpr (Height == kStripRows) __builtin_prefetch(upper + next_row, 0, 2);
-    Vector columns[kVectors];
+    for (const float* const end = upper + run; upper != end;
+         ++upper, ++lower, right += depth_stride, ahead += ahead_step) {
+      // Hides the pointers' history, or the compiler keeps one for each row and runs out of registers.
+      asm("" : "+r"(upper), "+r"(lower));
+      for (int panel = 0; panel < kPanels; ++panel) __builtin_prefetch(ahead + panel * ahead_panel, 0, 2);
+      if constexpr (Height == kStripRows) __builtin_prefetch(upper + next_row, 0, 2);
+      Vector columns[Vectors];
 #pragma GCC unroll 16
-    for (int v = 0; v < kVectors; ++v) {
-      columns[v] = load(right + v / kVectorsPerPanel * panel_stride + v % kVectorsPerPanel * kWidth);
-    }
+      for (int v = 0; v < Vectors; ++v) {
+        columns[v] = load(right + v / kVectorsPerPanel * panel_stride + v % kVectorsPerPanel * kWidth);
+      }
 #pragma GCC unroll 6
-    for (int row = 0; row < Height; ++row) {
-      const Vector left = all((row < 3 ? upper : lower)[row % 3 * a_stride]);
+      for (int row = 0; row < Height; ++row) {
+        const Vector left = all((row < 3 ? upper : lower)[row % 3 * a_stride]);
 #pragma GCC unroll 16
-      for (int v = 0; v < kVectors; ++v) totals[row][v] = hn::MulAdd(left, columns[v], totals[row][v]);
+        for (int v = 0; v < Vectors; ++v) totals[row][v] = hn::MulAdd(left, columns[v], totals[row][v]);
+      }
     }
   }
 
@@ -87,19 +92,25 @@ HWY_NOINLINE void multiply_panels(const Strip& a, const Panels& b, int64_t depth
 }
 
 template <typename T, int Height>
-void multiply_rows(const Strip& a, const Panels& b, int64_t depth, Interval panels, const Sums& sums,
+void multiply_rows(const Strip& a, const Panels& b, int64_t depth, Interval columns, const Sums& sums,
                    const Prefetch& prefetch) {
   if constexpr (Height > 1) {
-    if (a.rows < Height) return multiply_rows<T, Height - 1>(a, b, depth, panels, sums, prefetch);
+    if (a.rows < Height) return multiply_rows<T, Height - 1>(a, b, depth, columns, sums, prefetch);
   }
-  constexpr int kCount = panels_at_once(Height);
-  int64_t first = panels.begin;
-  for (; first + kCount <= panels.end; first += kCount)
-    multiply_panels<T, Height, kCount>(a, b, depth, first, sums, prefetch);
-  if constexpr (kCount > 2 && Height == kStripRows) {
-    for (; first + 2 <= panels.end; first += 2) multiply_panels<T, Height, 2>(a, b, depth, first, sums, prefetch);
-  }
-  for (; first < panels.end; ++first) multiply_panels<T, Height, 1>(a, b, depth, first, sums, prefetch);
+  // The columns start a panel, and end one or are rounded up to kColumnStep.
+  int64_t panel = columns.begin / kPanelWidth;
+  const auto take = [&]<int Vectors>() SNUGRT_INLINE_LAMBDA {
+    constexpr int64_t kColumns = Vectors * kWidth;
+    for (; panel * kPanelWidth + kColumns <= round_up(columns.end, kColumnStep);
+         panel += ceil_div(kColumns, kPanelWidth)) {
+      multiply_panels<T, Height, Vectors>(a, b, depth, panel, sums, prefetch);
+    }
+  };
+  constexpr int kPanels = panels_at_once(Height);
+  take.template operator()<kPanels * kVectorsPerPanel>();
+  if constexpr (kPanels > 2 && Height == kStripRows) take.template operator()<2 * kVectorsPerPanel>();
+  if constexpr (kPanels > 1) take.template operator()<kVectorsPerPanel>();
+  if constexpr (kColumnStep < kPanelWidth) take.template operator()<1>();
 }
 
 /// Without wide vectors, one row already fills the registers.
@@ -111,19 +122,18 @@ void multiply_strip(const Strip& a, const Panels& b, int64_t depth, int64_t colu
     for (int64_t row = 0; row < a.rows; ++row) {
       const Finish finish = sums.finish == nullptr ? Finish{} : sums.finish->from(row, 0);
       HWY_NAMESPACE::multiply_strip(
-          {a.data + row * a.stride, 0, 1}, b, depth, columns,
+          {a.data + row * a.stride, 0, 1, a.run, a.gap}, b, depth, columns,
           {sums.data + row * sums.stride, 0, sums.accumulate, sums.finish == nullptr ? nullptr : &finish}, prefetch);
     }
     return;
   }
   with_float_type(b.type, [&]<typename T>(T) HWY_ATTR {
-    const int64_t panels = ceil_div(columns, kPanelWidth);
-    const int64_t whole = sums.finish == nullptr ? panels : columns / kPanelWidth;
-    multiply_rows<T, kMaxRows>(a, b, depth, {0, whole}, sums, prefetch);
-    if (whole == panels) return;
+    if (sums.finish == nullptr || columns % kColumnStep == 0)
+      return multiply_rows<T, kMaxRows>(a, b, depth, {0, columns}, sums, prefetch);
     // A finish must not touch memory beyond the last column.
-    const int64_t done = whole * kPanelWidth;
-    multiply_rows<T, kMaxRows>(a, b, depth, {whole, panels}, {sums.data, sums.stride, sums.accumulate}, prefetch);
+    const int64_t done = columns - columns % kPanelWidth;
+    multiply_rows<T, kMaxRows>(a, b, depth, {0, done}, sums, prefetch);
+    multiply_rows<T, kMaxRows>(a, b, depth, {done, columns}, {sums.data, sums.stride, sums.accumulate}, prefetch);
     cpu::finish_sums({sums.data + done, sums.stride}, {a.rows, columns - done}, sums.finish->from(0, done));
   });
 }

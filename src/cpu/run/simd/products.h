@@ -17,11 +17,13 @@ struct Panels {
   int64_t depth_stride = kPanelWidth;
 };
 
-/// Up to kStripRows rows of a left operand, each contiguous.
+/// Up to kStripRows rows of a left operand, each contiguous or in equal runs.
 struct Strip {
   const float* data = nullptr;
   int64_t stride = 0;
   int64_t rows = 0;
+  int64_t run = 0;  ///< If not zero, it divides the depth, and `gap` elements are skipped after each run.
+  int64_t gap = 0;
 };
 
 /// Contiguous rows, `stride` elements apart. Null stays null.
@@ -70,7 +72,7 @@ void multiply_strip(const Strip& a, const Panels& b, int64_t depth, int64_t colu
                     const Prefetch& prefetch = {});
 
 /// The same for a right operand whose columns are contiguous and `column_stride` apart. It needs no packing, which
-/// wins when there are very few rows.
+/// wins when there are very few rows. The strip is not in runs.
 void multiply_by_columns(const Strip& a, const std::byte* b, DType type, int64_t column_stride, int64_t depth,
                          int64_t columns, const Sums& sums);
 

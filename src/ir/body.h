@@ -62,6 +62,8 @@ struct Body {
   friend bool operator==(const Body&, const Body&) = default;
 };
 
+std::uint64_t hash(const Instruction& instruction);
+
 /// Visits the registers that `instruction` reads: its args, and the data variables in its index and guards.
 void for_each_operand(const Instruction& instruction, const std::function<void(Reg)>& visit);
 

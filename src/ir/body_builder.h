@@ -58,8 +58,8 @@ class BodyBuilder {
   Expr checked_index(const Scalar& value, const Expr& extent, std::vector<Expr> guards = {});
   Expr clamped_index(const Scalar& value, const Expr& extent);
 
-  /// Called for each Load, Accumulator, Store and Bound of a spliced body, with its operands already translated.
-  /// An answer stands in for the instruction; otherwise the instruction, as the hook left it, is added.
+  /// Called for each Load, Accumulator, Reduce, Store and checked Bound of a spliced body, with its operands already
+  /// translated. An answer stands in for the instruction; otherwise the instruction, as the hook left it, is added.
   using Hook = std::function<std::optional<Scalar>(Instruction&)>;
 
   /// Appends a copy of `body` with loop variable i replaced by variables[i] and `guards` added to each access.

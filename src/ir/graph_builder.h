@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "ir/graph.h"
@@ -102,9 +103,11 @@ class GraphBuilder {
   struct Scope {
     std::deque<Node> nodes;
     std::unordered_multimap<std::uint64_t, const Node*> by_hash;
+    std::unordered_set<std::uint64_t> required;
   };
 
   Value new_value(TensorType type);
+  Value append_constant(Primitive primitive, TensorType type);
   Value intern(Node node, TensorType type);
   std::vector<Value> append(Node node, std::vector<TensorType> types);
   Block close_scope();

@@ -1,0 +1,74 @@
+#include "ops/definitions.h"
+
+#include <limits>
+
+#include "base/error.h"
+#include "ops/elementwise.h"
+#include "ops/products.h"
+#include "ops/reduce.h"
+#include "ops/views.h"
+
+namespace snugrt::ops {
+namespace {
+
+Value define_matmul(Value a, Value b, const ir::TensorType& type) {
+  return map_reduce(a.graph(), type.dtype, type.shape, Op::Add, {a.dim(-1)}, [&](Point& point) {
+    Index left = point.at();
+    Index right = point.at();
+    left.back() = right[right.size() - 2] = point.inner()[0];
+    return point.load(a, left) * point.load(b, right);
+  });
+}
+
+Value define_conv(const ir::Conv& conv, Value input, Value weight, const ir::TensorType& type) {
+  const Shape inner(weight.shape().begin() + 1, weight.shape().end());
+  return map_reduce(input.graph(), type.dtype, type.shape, Op::Add, inner, [&](Point& point) {
+    const Expr& filter = point.at().back();
+    Index pixel{point.at()[0]};
+    for (std::size_t axis = 0; axis + 1 < inner.size(); ++axis) {
+      pixel.push_back(point.at()[axis + 1] * conv.window.strides[axis] +
+                      point.inner()[axis] * conv.window.dilations[axis] - conv.window.pads_before[axis]);
+    }
+    pixel.push_back(filter / (weight.dim(0) / conv.groups) * weight.dim(-1) + point.inner().back());
+    Index tap{filter};
+    tap.insert(tap.end(), point.inner().begin(), point.inner().end());
+    return point.load_or(input, pixel, 0) * point.load(weight, tap);
+  });
+}
+
+Value define_attention(const ir::Attention& attention, std::span<const Value> inputs, const ir::TensorType& type) {
+  constexpr double kExcluded = -std::numeric_limits<double>::infinity();
+  const Value q = inputs[0];
+  const DType wide = ir::register_type(q.dtype());
+  const auto for_each_head = [&](Value x) {
+    return reindex(convert(x, wide), {x.dim(0), q.dim(1), x.dim(2), x.dim(3)},
+                   [&](const Index& at) { return Index{at[0], at[1] / (q.dim(1) / x.dim(1)), at[2], at[3]}; });
+  };
+  const Value products = matmul(convert(q, wide), transpose(for_each_head(inputs[1]), {0, 1, 3, 2}));
+  const Value scores = map(q.graph(), wide, products.shape(), [&](Point& point) {
+    const auto operand = [&](ir::Instruction& step) -> std::optional<Scalar> {
+      if (step.code == ir::Code::Accumulator) return point.convert(point.load(products, point.at()), DType::F32);
+      if (step.code == ir::Code::Load) return point.load(inputs[step.slot], step.index, step.guards);
+      return std::nullopt;
+    };
+    const Scalar score = point.splice(attention.score, point.at(), {}, operand).value();
+    return select(point.index(point.at()[3]) < point.index(attention.key_end), score, kExcluded);
+  });
+  Value weights = softmax(scores, -1);
+  if (attention.zero_empty_rows) {
+    weights = elementwise(wide, {weights, reduce(Op::Max, scores, {-1}, true)},
+                          [](Scalars x) { return select(equal(x[1], kExcluded), 0, x[0]); });
+  }
+  return convert(matmul(weights, for_each_head(inputs[2])), type.dtype);
+}
+
+}  // namespace
+
+Value definition(const ir::Primitive& primitive, std::span<const Value> inputs, const ir::TensorType& type) {
+  if (const auto* conv = std::get_if<ir::Conv>(&primitive)) return define_conv(*conv, inputs[0], inputs[1], type);
+  if (const auto* attention = std::get_if<ir::Attention>(&primitive)) return define_attention(*attention, inputs, type);
+  invariant(std::holds_alternative<ir::MatMul>(primitive), "this primitive has no definition in others");
+  return define_matmul(inputs[0], inputs[1], type);
+}
+
+}  // namespace snugrt::ops

@@ -1,0 +1,192 @@
+#include "ops/products.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "ops/definitions.h"
+#include "ops/elementwise.h"
+#include "ops/values.h"
+#include "ops/views.h"
+#include "sym/shape.h"
+
+namespace snugrt::ops {
+namespace {
+
+Value product(ir::Primitive primitive, const std::vector<Value>& inputs, Shape shape) {
+  const DType dtype = inputs[0].dtype();
+  check(inputs[1].dtype() == dtype, "the operands are {} and {}, but must have one type", name_of(dtype),
+        name_of(inputs[1].dtype()));
+  ir::TensorType type{dtype, std::move(shape)};
+  const bool empty = inputs[0].size() == 0 || inputs[1].size() == 0;
+  if (ir::register_type(dtype) != DType::F32 || empty) return definition(primitive, inputs, type);
+  return inputs[0].graph().add(std::move(primitive), inputs, std::move(type));
+}
+
+Shape joined(Shape head, const Shape& tail) {
+  head.insert(head.end(), tail.begin(), tail.end());
+  return head;
+}
+
+// The same elements under extents that are required to be equal to x's, and perhaps simpler.
+Value retype(Value x, const Shape& shape) {
+  return reindex(x, shape, [](const Index& at) { return at; });
+}
+
+void complete(ConvOptions& options, Value x, Value weight) {
+  check(x.rank() >= 3 && weight.rank() == x.rank(),
+        "the input has rank {} and the weight rank {}; they must be equal and at least 3", x.rank(), weight.rank());
+  const std::size_t axes = x.rank() - 2;
+  if (options.strides.empty()) options.strides.assign(axes, 1);
+  if (options.dilations.empty()) options.dilations.assign(axes, 1);
+  if (options.pads_before.empty()) options.pads_before.assign(axes, 0);
+  if (options.pads_after.empty()) options.pads_after.assign(axes, 0);
+  check(options.strides.size() == axes && options.dilations.size() == axes && options.pads_before.size() == axes &&
+            options.pads_after.size() == axes,
+        "strides, dilations and pads must each cover the {} spatial axes", axes);
+  for (std::size_t axis = 0; axis < axes; ++axis) {
+    check(options.strides[axis] > 0 && options.dilations[axis] > 0, "strides and dilations must be positive");
+  }
+  check(options.groups > 0, "the number of groups must be positive");
+  x.graph().require(sym::equal(weight.dim(0) % options.groups, 0), "the groups do not divide the weight's first axis");
+}
+
+Value add_channel_bias(Value channels_last, Value bias) {
+  if (!bias) return channels_last;
+  check(bias.rank() == 1, "the bias has rank {}, not 1", bias.rank());
+  require_equal(bias.graph(), bias.dim(0), channels_last.dim(-1), "the bias's length and the output channels");
+  return channels_last + retype(bias, {channels_last.dim(-1)});
+}
+
+}  // namespace
+
+Value matmul(Value a, Value b) {
+  check(a.rank() > 0 && b.rank() > 0, "a matrix product cannot take a scalar");
+  if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, {1})), {-1});
+  if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, {0}), b), {-2});
+  GraphBuilder& graph = a.graph();
+  const Expr depth = require_equal(graph, a.dim(-1), b.dim(-2), "the inner extents of a matrix product");
+  const Shape a_batch(a.shape().begin(), a.shape().end() - 2);
+  const Shape b_batch(b.shape().begin(), b.shape().end() - 2);
+  const Shape batch = broadcast_shapes(graph, a_batch, b_batch);
+  a = retype(a, joined(a_batch, {a.dim(-2), depth}));
+  b = retype(b, joined(b_batch, {depth, b.dim(-1)}));
+  const Shape shape = joined(batch, {a.dim(-2), b.dim(-1)});
+  if (sym::product(b_batch) == 1 && (b.rank() == 2 || sym::product(a_batch) != 1)) {
+    const Expr rows = sym::product(a_batch) * a.dim(-2);
+    return reshape(
+        product(ir::MatMul{}, {reshape(a, {rows, depth}), reshape(b, {depth, b.dim(-1)})}, {rows, b.dim(-1)}), shape);
+  }
+  return product(
+      ir::MatMul{},
+      {broadcast_to(a, joined(batch, {a.dim(-2), depth})), broadcast_to(b, joined(batch, {depth, b.dim(-1)}))}, shape);
+}
+
+Value conv(Value x, Value weight, Value bias, ConvOptions options) {
+  complete(options, x, weight);
+  GraphBuilder& graph = x.graph();
+  Shape input_shape = x.shape();
+  input_shape[1] =
+      require_equal(graph, weight.dim(1) * options.groups, x.dim(1), "the channels of the weight and of the input");
+  Value input = move_axis(retype(x, input_shape), 1, -1);
+  const Value filters = move_axis(weight, 1, -1);
+
+  Shape shape{x.dim(0)};
+  bool pointwise = options.groups == 1;
+  for (int axis = 0; axis < x.rank() - 2; ++axis) {
+    const Expr padded = x.dim(axis + 2) + options.pads_before[axis] + options.pads_after[axis];
+    const Expr slack = padded - ((weight.dim(axis + 2) - 1) * options.dilations[axis] + 1);
+    graph.require(1 - sym::less(slack, 0),
+                  fmt::format("the input {} is smaller than the convolution's window", describe(graph, x.shape())));
+    shape.push_back(sym::max(slack / options.strides[axis] + 1, 0));
+    pointwise = pointwise && weight.dim(axis + 2) == 1 && options.strides[axis] == 1 &&
+                options.pads_before[axis] == 0 && options.pads_after[axis] == 0;
+  }
+  shape.push_back(weight.dim(0));
+
+  const ir::Conv node{{options.strides, options.dilations, options.pads_before}, options.groups};
+  Value result;
+  if (pointwise) {
+    result = matmul(input, transpose(reshape(filters, {weight.dim(0), weight.dim(1)}), {1, 0}));
+  } else if (x.rank() > 5) {
+    result = definition(node, std::vector{input, filters}, {x.dtype(), shape});
+  } else {
+    result = product(node, {input, filters}, shape);
+  }
+  return move_axis(add_channel_bias(result, bias), -1, 1);
+}
+
+// One product gives what each input pixel adds through each tap; each output pixel then sums the taps that reach it.
+Value conv_transpose(Value x, Value weight, Value bias, ConvOptions options) {
+  complete(options, x, weight);
+  GraphBuilder& graph = x.graph();
+  const int axes = x.rank() - 2;
+  const Expr depth =
+      require_equal(graph, weight.dim(0), x.dim(1), "the channels of the weight and of the input") / options.groups;
+  const Shape pixels(x.shape().begin() + 2, x.shape().end());
+  const Shape taps(weight.shape().begin() + 2, weight.shape().end());
+  const Expr& width = weight.dim(1);
+
+  const Value rows =
+      transpose(reshape(move_axis(x, 1, -1), {x.dim(0) * sym::product(pixels), options.groups, depth}), {1, 0, 2});
+  const Value columns = reshape(move_axis(weight, 1, -1), {options.groups, depth, sym::product(taps) * width});
+  const Value parts = matmul(rows, columns);
+
+  Shape shape{x.dim(0)};
+  Shape reaching;
+  for (int axis = 0; axis < axes; ++axis) {
+    const Expr extent = (pixels[axis] - 1) * options.strides[axis] + (taps[axis] - 1) * options.dilations[axis] + 1 -
+                        options.pads_before[axis] - options.pads_after[axis];
+    graph.require(1 - sym::less(extent, 0), "the pads of a transposed convolution remove more than its whole output");
+    shape.push_back(sym::max(extent, 0));
+    reaching.push_back(options.dilations[axis] == 1 ? sym::ceil_div(taps[axis], options.strides[axis]) : taps[axis]);
+  }
+  shape.push_back(width * options.groups);
+  const Value result = map_reduce(graph, x.dtype(), shape, Op::Add, reaching, [&](Point& point) {
+    Index pixel{point.at()[0]};
+    Index tap;
+    std::vector<Expr> guards;
+    for (int axis = 0; axis < axes; ++axis) {
+      const std::int64_t stride = options.strides[axis];
+      const Expr position = point.at()[axis + 1] + options.pads_before[axis];
+      if (options.dilations[axis] == 1) {
+        tap.push_back(position % stride + point.inner()[axis] * stride);
+        pixel.push_back(position / stride - point.inner()[axis]);
+      } else {
+        tap.push_back(point.inner()[axis]);
+        pixel.push_back((position - tap.back() * options.dilations[axis]) / stride);
+        guards.push_back(-((position - tap.back() * options.dilations[axis]) % stride));
+      }
+      guards.insert(guards.end(), {pixel.back(), pixels[axis] - 1 - pixel.back(), taps[axis] - 1 - tap.back()});
+    }
+    const Expr& channel = point.at().back();
+    const Index index{channel / width, sym::flatten(pixel, joined({x.dim(0)}, pixels)),
+                      sym::flatten(tap, taps) * width + channel % width};
+    return select(point.holds(guards), point.load(parts, index, guards), 0);
+  });
+  return move_axis(add_channel_bias(result, bias), -1, 1);
+}
+
+Value attention(Value q, Value k, Value v, const AttentionOptions& options) {
+  check(q.rank() == 4 && k.rank() == 4 && v.rank() == 4, "attention needs queries, keys and values of rank 4");
+  check(v.dtype() == q.dtype(), "the queries are {} but the values {}", name_of(q.dtype()), name_of(v.dtype()));
+  GraphBuilder& graph = q.graph();
+  const Expr batch = require_equal(graph, require_equal(graph, q.dim(0), k.dim(0), "the batches of queries and keys"),
+                                   v.dim(0), "the batches of queries and values");
+  const Expr key_heads = require_equal(graph, k.dim(1), v.dim(1), "the heads of keys and values");
+  const Expr keys = require_equal(graph, k.dim(2), v.dim(2), "the lengths of keys and values");
+  const Expr depth = require_equal(graph, q.dim(3), k.dim(3), "the head sizes of queries and keys");
+  graph.require(sym::equal(q.dim(1) % key_heads, 0), "the key heads do not divide the query heads");
+
+  // The empty values hold the slots of q, k and v, which the score may also load, or which may be one tensor.
+  Point point({batch, q.dim(1), q.dim(2), keys}, {}, std::vector<Value>(3));
+  const Scalar score = options.score ? options.score(point, point.accumulator()) : point.accumulator();
+  ir::Attention node{point.finish(point.convert(score, DType::F32)), keys, options.zero_empty_rows};
+  if (options.causal_offset) node.key_end = sym::clamp(point.at()[2] + *options.causal_offset + 1, 0, keys);
+  std::vector<Value> inputs = point.inputs();
+  inputs[0] = retype(q, {batch, q.dim(1), q.dim(2), depth});
+  inputs[1] = retype(k, {batch, key_heads, keys, depth});
+  inputs[2] = retype(v, {batch, key_heads, keys, v.dim(3)});
+  return product(std::move(node), inputs, {batch, q.dim(1), q.dim(2), v.dim(3)});
+}
+
+}  // namespace snugrt::ops

@@ -24,8 +24,8 @@ struct MemoryReport {
   std::optional<std::int64_t> budget_bytes;
   std::vector<MemoryRow> rows;  ///< Largest first.
 
-  /// Measured: all that this process holds on the device (on the CPU, its resident set), with code, the driver's
-  /// context and other libraries' memory.
+  /// Measured, so with code, the driver's context and other libraries' memory. On the CPU it is the process's resident
+  /// set; on a GPU, all that is in use, as the driver does not tell processes apart.
   std::int64_t process_bytes = 0;
   std::int64_t free_bytes = 0;
   std::int64_t total_bytes = 0;

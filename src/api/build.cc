@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "compiler/compile.h"
+#include "cpu/emit/target.h"
 #include "engine/cache.h"
 #include "engine/program_codec.h"
 #include "ir/serialize.h"
@@ -24,7 +25,7 @@ compiler::Precision precision_named(const std::string& name) {
 }
 
 std::string target_for(const CompileOptions& options) {
-  if (!options.target.empty()) return make_target(options.target)->name();
+  if (!options.target.empty()) return make_target(options)->name();
   return managed_device(DeviceId::parse(options.device)).device().target();
 }
 
@@ -60,7 +61,7 @@ std::string obtain_program(engine::Image& image, const ir::Graph& graph, const C
     image.program = *program;
     return {};
   }
-  image.program = engine::encode(compiler::compile(graph, *make_target(image.target), *make_target("cpu"), compiling));
+  image.program = engine::encode(compiler::compile(graph, *make_target(options), *cpu::make_target(), compiling));
   if (use_cache) slot.store();
   return miss_reason;
 }

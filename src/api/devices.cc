@@ -35,14 +35,24 @@ OpenDevice& open_device(DeviceId id) {
   return devices->try_emplace(id.name(), id).first->second;
 }
 
+bool has_usable_gpu() {
+  try {
+    return cuda::device_count() > 0 && cuda::properties_of(0).capability > 0;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 runtime::ManagedDevice& named(std::string_view name) { return api::managed_device(DeviceId::parse(name)); }
 
 }  // namespace
 
 runtime::ManagedDevice& api::managed_device(DeviceId id) { return open_device(id).managed; }
 
-std::unique_ptr<compiler::Target> api::make_target(const std::string& name) {
-  return name == "cpu" ? cpu::make_target() : cuda::make_target(cuda::gpu_named(name));
+std::unique_ptr<compiler::Target> api::make_target(const CompileOptions& options) {
+  const DeviceId device = options.target.empty() ? DeviceId::parse(options.device) : DeviceId{};
+  if (options.target.empty() ? device.is_cpu() : options.target == "cpu") return cpu::make_target();
+  return cuda::make_target(options.target.empty() ? cuda::gpu_at(device.ordinal) : cuda::gpu_named(options.target));
 }
 
 void api::refuse_after_fork() {
@@ -52,7 +62,7 @@ void api::refuse_after_fork() {
 }
 
 DeviceId DeviceId::parse(std::string_view name) {
-  if (name == "auto") return {cuda::device_count() > 0 ? Kind::Cuda : Kind::Cpu};
+  if (name == "auto") return {has_usable_gpu() ? Kind::Cuda : Kind::Cpu};
   if (name == "cpu") return {Kind::Cpu};
   if (name == "cuda") return {Kind::Cuda};
   if (constexpr std::string_view kPrefix = "cuda:"; name.starts_with(kPrefix)) {
@@ -97,7 +107,10 @@ void trim(std::string_view device) {
 
 std::string describe_device(std::string_view device) { return named(device).device().description(); }
 
-std::string target_of(std::string_view device) { return named(device).device().target(); }
+std::string target_of(std::string_view device) {
+  const DeviceId id = DeviceId::parse(device);
+  return id.is_cpu() ? "cpu" : cuda::properties_of(id.ordinal).target;
+}
 
 void shrink_gpu_context(std::string_view device) { named(device).device().shrink_context(); }
 

@@ -85,6 +85,7 @@ void Instance::wake(bool recheck) {
   if (!constants_ || constants_->awake()) return;
   engine::seal(image_.weights, recheck);
   constants_->wake(image_.weights, cpu());
+  device_->device().trim();  // What it staged the upload in.
 }
 
 void Instance::sleep() {

@@ -4,6 +4,7 @@
 #include <malloc.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 
@@ -12,17 +13,19 @@ namespace {
 
 bool forked = false;
 
-/// The value of a line such as "VmRSS:   1234 kB" in a file under /proc, or zero.
+/// The number after `label` at the start of a line, such as "VmRSS:   1234 kB"; zero if there is none.
 std::int64_t bytes_listed(const char* path, std::string_view label) {
   std::FILE* file = std::fopen(path, "re");
   if (file == nullptr) return 0;
-  std::int64_t kibibytes = 0;
+  std::int64_t bytes = 0;
   char line[256];
   while (std::fgets(line, sizeof line, file) != nullptr) {
-    if (std::string_view(line).starts_with(label)) kibibytes = std::strtoll(line + label.size(), nullptr, 10);
+    const std::string_view text(line);
+    if (!text.starts_with(label)) continue;
+    bytes = std::strtoll(line + label.size(), nullptr, 10) * (text.ends_with("kB\n") ? 1024 : 1);
   }
   std::fclose(file);
-  return kibibytes * 1024;
+  return bytes;
 }
 
 /// If `object` holds this very function, stores the hash of its notes, among which is the linker's build ID.
@@ -47,7 +50,13 @@ ProcessMemory process_memory() {
 }
 
 SystemMemory system_memory() {
-  return {bytes_listed("/proc/meminfo", "MemTotal:"), bytes_listed("/proc/meminfo", "MemAvailable:")};
+  SystemMemory memory{bytes_listed("/proc/meminfo", "MemTotal:"), bytes_listed("/proc/meminfo", "MemAvailable:")};
+  // A container is killed at its own limit, whatever the machine has left. Cached files do not count towards that.
+  if (const std::int64_t limit = bytes_listed("/sys/fs/cgroup/memory.max", ""); limit > 0) {
+    const std::int64_t left = limit - bytes_listed("/sys/fs/cgroup/memory.stat", "anon ");
+    memory = {std::min(memory.total_bytes, limit), std::min(memory.available_bytes, left)};
+  }
+  return memory;
 }
 
 void trim_heap() { malloc_trim(0); }

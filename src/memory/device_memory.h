@@ -29,7 +29,7 @@ class DeviceMemory {
   };
   /// Asked before each large allocation.
   virtual Capacity capacity() const = 0;
-  /// What the driver or the OS charges to this process, its own overhead included. Asked only for reports.
+  /// See MemoryReport::process_bytes.
   virtual std::int64_t process_bytes() const = 0;
 };
 

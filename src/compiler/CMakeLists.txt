@@ -1,0 +1,1 @@
+snugrt_component(compiler)

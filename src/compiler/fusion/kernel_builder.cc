@@ -1,0 +1,226 @@
+#include "compiler/fusion/kernel_builder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "compiler/fusion/loops.h"
+#include "compiler/fusion/merge.h"
+#include "sym/shape.h"
+#include "sym/transform.h"
+
+namespace snugrt::compiler {
+namespace {
+
+bool uses_variable(const ir::Body& body, int variable) {
+  const auto uses = [&](const Expr& e) { return sym::depends_on_loop(e, variable); };
+  return std::any_of(body.instructions.begin(), body.instructions.end(), [&](const ir::Instruction& step) {
+    return std::any_of(step.index.begin(), step.index.end(), uses) ||
+           std::any_of(step.guards.begin(), step.guards.end(), uses);
+  });
+}
+
+}  // namespace
+
+KernelBuilder::KernelBuilder(const GraphIndex& index, const Hints& hints, const FusionOptions& options,
+                             Schedule& schedule, std::function<BufferId(ValueId)> constant_buffer)
+    : index_(index),
+      hints_(hints),
+      options_(options),
+      schedule_(schedule),
+      constant_buffer_(std::move(constant_buffer)),
+      roles_(assign_roles(index, hints, options)),
+      layouts_(roles_.size()) {}
+
+void KernelBuilder::Draft::store(BufferId buffer, DType dtype, const Expr& offset, const ir::Scalar& value) {
+  builder.add({.code = ir::Code::Store,
+               .type = value.type(),
+               .stored = dtype,
+               .args = {value.reg(), -1, -1},
+               .slot = buffer,
+               .index = {offset}});
+}
+
+BufferId KernelBuilder::new_buffer(const ir::TensorType& type, const std::string& name) {
+  const Expr bytes = sym::product(type.shape) * static_cast<std::int64_t>(size_of(type.dtype));
+  const auto kind = hints_.follows_from_inputs(bytes) ? engine::BufferKind::Scratch : engine::BufferKind::Dynamic;
+  return schedule_.add_buffer({.kind = kind, .bytes = bytes, .name = name}, type.dtype);
+}
+
+void KernelBuilder::place(ValueId value, BufferId buffer) {
+  layouts_[value] = {buffer, sym::dense_strides(index_.type(value).shape)};
+}
+
+Layout KernelBuilder::new_layout(ValueId value, const Shape& shape, const std::vector<int>& slowest_first) {
+  Layout layout{new_buffer({index_.type(value).dtype, shape}, source_of(value)), Shape(shape.size())};
+  Expr stride = 1;
+  for (auto axis = slowest_first.rbegin(); axis != slowest_first.rend(); ++axis) {
+    if (*axis >= std::ssize(shape)) continue;
+    layout.strides[*axis] = stride;
+    stride *= shape[*axis];
+  }
+  return layout;
+}
+
+void KernelBuilder::compute(const ir::Node& node) {
+  if (node.as<ir::Map>() != nullptr || node.as<ir::Reduce>() != nullptr) return compute_pointwise(node);
+  if (node.as<ir::Concat>() != nullptr) return compute_concat(node);
+  if (node.as<ir::Scatter>() != nullptr) return compute_scatter(node);
+  if (node.as<ir::Scan>() != nullptr || node.as<ir::Sort>() != nullptr) return compute_rows(node);
+  compute_product(node);
+}
+
+void KernelBuilder::compute_pointwise(const ir::Node& node) {
+  const ValueId value = node.outputs[0];
+  const ir::TensorType& type = index_.type(value);
+  const auto* reduce = node.as<ir::Reduce>();
+  const Shape inner = reduce != nullptr ? reduce->extents : Shape();
+  Shape space = type.shape;
+  space.insert(space.end(), inner.begin(), inner.end());
+  const std::vector<Expr> variables = sym::loop_variables(space);
+
+  Draft draft;
+  ir::Scalar result = evaluate(draft, node, variables);
+  if (reduce != nullptr) {
+    result = draft.builder.add(
+        {.code = ir::Code::Reduce, .type = result.type(), .op = reduce->op, .args = {result.reg(), -1, -1}});
+  }
+  // The result keeps the order of what it is made from, and is stored once along axes that it ignores: an expanded
+  // attention mask takes a row for each sequence.
+  const ir::Body body = draft.builder.finish(result);
+  Shape outer = type.shape;
+  std::vector<int> order = order_by_loads(body, space, hints_);
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    if (uses_variable(body, axis) || outer[axis] == 0) continue;
+    outer[axis] = 1;
+    std::erase(order, axis);
+  }
+  layouts_[value] = new_layout(value, outer, order);
+  draft.store(layouts_[value].buffer, type.dtype,
+              sym::dot(std::span(variables).first(outer.size()), layouts_[value].strides), result);
+  add_loop(draft, outer, inner);
+}
+
+void KernelBuilder::compute_concat(const ir::Node& node) {
+  const ValueId value = node.outputs[0];
+  const auto size = [&](ValueId part) { return hints_.generic(sym::product(index_.type(part).shape)); };
+  const ValueId largest = *std::max_element(node.inputs.begin(), node.inputs.end(),
+                                            [&](ValueId a, ValueId b) { return size(a) < size(b); });
+  const Shape& sample = index_.type(largest).shape;
+  Draft probe;
+  const ir::Body body = probe.builder.finish(element(probe, largest, sym::loop_variables(sample)));
+  const Layout whole = new_layout(value, index_.type(value).shape, order_by_loads(body, sample, hints_));
+
+  const int axis = node.as<ir::Concat>()->axis;
+  Expr start;
+  for (const ValueId part : node.inputs) {
+    copy(part, whole, start * whole.strides[axis]);
+    start += index_.type(part).shape[axis];
+  }
+  layouts_[value] = whole;
+}
+
+void KernelBuilder::compute_scatter(const ir::Node& node) {
+  const ValueId value = node.outputs[0];
+  const bool in_place = in_place_.contains(value);
+  const BufferId buffer = in_place ? in_place_[value] : new_buffer(index_.type(value), source_of(value));
+  if (!in_place) write(node.inputs[0], buffer);
+  place(value, buffer);
+
+  const Shape& space = index_.type(node.inputs[1]).shape;
+  const std::vector<Expr> variables = sym::loop_variables(space);
+  const Expr size = sym::product(index_.type(value).shape);
+  Draft draft;
+  // Shifted by one, so that a guard can tell the negative positions that are to be skipped.
+  const Expr position = draft.builder.clamped_index(element(draft, node.inputs[1], variables) + 1, size + 1) - 1;
+  const ir::Scalar update = element(draft, node.inputs[2], variables);
+  const std::optional<ir::Op>& combine = node.as<ir::Scatter>()->combine;
+  draft.builder.add({.code = ir::Code::Store,
+                     .type = update.type(),
+                     .stored = index_.type(value).dtype,
+                     .op = combine.value_or(ir::Op::Add),
+                     .combines = combine.has_value(),
+                     .args = {update.reg(), -1, -1},
+                     .slot = buffer,
+                     .index = {position},
+                     .guards = {position}});
+  add_kernel({LoopKernel{space, {}, draft.builder.finish()}, {}, {source_of(value)}}, false);
+}
+
+void KernelBuilder::copy(ValueId value, const Layout& to, const Expr& offset) {
+  const ir::TensorType& type = index_.type(value);
+  const std::vector<Expr> variables = sym::loop_variables(type.shape);
+  Draft draft;
+  draft.store(to.buffer, type.dtype, offset + sym::dot(variables, to.strides), element(draft, value, variables));
+  if (draft.sources.empty()) draft.sources.push_back(source_of(value));
+  add_loop(draft, type.shape);
+}
+
+void KernelBuilder::write(ValueId value, BufferId buffer) {
+  copy(value, {buffer, sym::dense_strides(index_.type(value).shape)});
+}
+
+BufferId KernelBuilder::widened_flag(ValueId value) {
+  const BufferId buffer = new_buffer({DType::I64, {}}, source_of(value));
+  Draft draft;
+  draft.store(buffer, DType::I64, 0, convert(element(draft, value, {}), DType::I64));
+  add_loop(draft, {});
+  return buffer;
+}
+
+void KernelBuilder::add_loop(Draft& draft, Shape outer, Shape inner) {
+  LoopKernel loop{std::move(outer), std::move(inner), draft.builder.finish()};
+  if (sym::product(loop.outer) == 0) return;
+  split_divided_axes(loop);
+  std::reverse(draft.sources.begin(), draft.sources.end());
+  Kernel kernel{std::move(loop), {}, std::move(draft.sources)};
+
+  int latest = -1;
+  for_each_slot(kernel, [&](int& buffer, bool written) {
+    if (!written && segment_.last_writer.contains(buffer)) latest = std::max(latest, segment_.last_writer[buffer]);
+  });
+  // Reductions over the same rows also join when neither needs the other, as a mean and a mean of squares do.
+  const int previous = segment_.tasks.empty() ? -1 : segment_.tasks.back().kernel;
+  const auto reduces = [](const Kernel& candidate) {
+    const auto* rows = std::get_if<LoopKernel>(&candidate.work);
+    return rows != nullptr && !rows->inner.empty();
+  };
+  const int sibling = previous > latest && reduces(kernel) && reduces(schedule_.kernels[previous]) ? previous : -1;
+  for (const int host : {latest, sibling}) {
+    if (host < 0 || !options_.fuse || !open_to_merging_[host] || !merge(schedule_.kernels[host], kernel, hints_))
+      continue;
+    for_each_slot(kernel, [&](int& buffer, bool written) {
+      if (written) segment_.last_writer[buffer] = std::max(host, segment_.last_writer[buffer]);
+    });
+    return;
+  }
+  add_kernel(std::move(kernel));
+}
+
+void KernelBuilder::add_kernel(Kernel kernel, bool open_to_merging) {
+  const int position = static_cast<int>(schedule_.kernels.size());
+  for_each_slot(kernel, [&](int& buffer, bool written) {
+    if (written) segment_.last_writer[buffer] = position;
+  });
+  schedule_.kernels.push_back(std::move(kernel));
+  open_to_merging_.push_back(open_to_merging);
+  segment_.tasks.push_back({position});
+}
+
+void KernelBuilder::append(Task task) {
+  segment_.last_writer.clear();
+  segment_.tasks.push_back(std::move(task));
+}
+
+std::vector<Task> KernelBuilder::collect(const std::function<void()>& fill) {
+  // A value that is stored late, on demand, exists only in the block that stored it.
+  std::vector<bool> had_layout;
+  for (const Layout& layout : layouts_) had_layout.push_back(layout.buffer >= 0);
+  Segment outer = std::exchange(segment_, {});
+  fill();
+  for (std::size_t value = 0; value < layouts_.size(); ++value) {
+    if (!had_layout[value] && roles_[value] == Role::Inline) layouts_[value] = {};
+  }
+  return std::exchange(segment_, std::move(outer)).tasks;
+}
+
+}  // namespace snugrt::compiler

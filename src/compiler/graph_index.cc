@@ -1,0 +1,68 @@
+#include "compiler/graph_index.h"
+
+#include <algorithm>
+
+#include "ir/views.h"
+#include "sym/shape.h"
+#include "sym/transform.h"
+
+namespace snugrt::compiler {
+namespace {
+
+bool has_symbols(std::span<const sym::Expr> exprs) {
+  return std::any_of(exprs.begin(), exprs.end(), [](const sym::Expr& e) {
+    return sym::has_kind(e, sym::AtomKind::Size) || sym::has_kind(e, sym::AtomKind::Integer);
+  });
+}
+
+}  // namespace
+
+void for_each_node(const ir::Block& block, const std::function<void(const ir::Node&, const ir::Block&)>& visit) {
+  for (const ir::Node& node : block.nodes) {
+    for (const ir::Block& inner : node.blocks) for_each_node(inner, visit);
+    visit(node, block);
+  }
+}
+
+const ir::Body* body_of(const ir::Node& node) {
+  if (const auto* map = node.as<ir::Map>()) return &map->body;
+  if (const auto* reduce = node.as<ir::Reduce>()) return &reduce->body;
+  return node.as<ir::Attention>() != nullptr ? &node.as<ir::Attention>()->score : nullptr;
+}
+
+GraphIndex::GraphIndex(const ir::Graph& graph) : graph_(graph), values_(graph.types.size()) { add_block(graph.main); }
+
+void GraphIndex::add_block(const ir::Block& block) {
+  for (const ValueId parameter : block.parameters) values_[parameter].block = &block;
+  for (const ir::Node& node : block.nodes) {
+    for (const ValueId input : node.inputs) {
+      std::vector<const ir::Node*>& users = values_[input].users;
+      if (users.empty() || users.back() != &node) users.push_back(&node);
+    }
+    for (const ir::Block& inner : node.blocks) add_block(inner);
+    for (const ValueId output : node.outputs) values_[output] = {&node, &block, {}, makes_constant(node)};
+  }
+  for (const ValueId result : block.results) values_[result].users.push_back(nullptr);
+}
+
+bool GraphIndex::makes_constant(const ir::Node& node) const {
+  if (!node.blocks.empty() || node.as<ir::HostCall>() != nullptr || has_symbols(type(node.outputs[0]).shape))
+    return false;
+  if (!std::all_of(node.inputs.begin(), node.inputs.end(), [&](ValueId input) { return is_constant(input); }))
+    return false;
+  if (const auto* reduce = node.as<ir::Reduce>(); reduce != nullptr && has_symbols(reduce->extents)) return false;
+  if (const auto* conv = node.as<ir::Conv>(); conv != nullptr && has_symbols(conv->window.pads_before)) return false;
+  if (const auto* attention = node.as<ir::Attention>(); attention != nullptr && has_symbols({&attention->key_end, 1}))
+    return false;
+  const ir::Body* body = body_of(node);
+  return body == nullptr ||
+         std::none_of(body->instructions.begin(), body->instructions.end(),
+                      [](const ir::Instruction& step) { return has_symbols(step.index) || has_symbols(step.guards); });
+}
+
+const ir::Instruction* GraphIndex::view(ValueId value) const {
+  const ir::Instruction* load = producer(value) != nullptr ? ir::view_load(producer(value)->primitive) : nullptr;
+  return load != nullptr && load->stored == type(value).dtype ? load : nullptr;
+}
+
+}  // namespace snugrt::compiler

@@ -1,7 +1,7 @@
 #include "cpu/emit/assembler.h"
 
 #include <bit>
-#include <limits>
+#include <utility>
 
 #include "base/error.h"
 #include "cpu/emit/storage.h"
@@ -66,9 +66,8 @@ ValueId Assembler::add(const Instruction& instruction) {
 }
 
 ValueId Assembler::add(Instruction instruction, std::span<const Address> addresses) {
-  check(addresses.size() <= std::numeric_limits<std::uint16_t>::max(), "one access has {} guards", addresses.size());
   instruction.address = static_cast<std::int32_t>(code_.addresses.size());
-  instruction.guard_count = static_cast<std::uint16_t>(addresses.size() - 1);
+  instruction.guard_count = static_cast<std::int32_t>(addresses.size()) - 1;
   code_.addresses.insert(code_.addresses.end(), addresses.begin(), addresses.end());
   return add(instruction);
 }
@@ -76,7 +75,8 @@ ValueId Assembler::add(Instruction instruction, std::span<const Address> address
 ValueId Assembler::constant(ir::Number number, DType type, Span span) {
   const std::int64_t bits =
       type == DType::F32 ? std::bit_cast<std::uint32_t>(static_cast<float>(number.real())) : number.bits;
-  return add({.bits = bits, .code = Opcode::Constant, .span = span, .type = type});
+  return add(
+      {.bits = std::bit_cast<std::array<std::byte, 8>>(bits), .code = Opcode::Constant, .span = span, .type = type});
 }
 
 ValueId Assembler::convert(ValueId value, DType from, DType to) {
@@ -94,6 +94,21 @@ ValueId Assembler::compute(Instruction instruction) {
     *operand = spread(*operand, instruction.span, Opcode::Repeat);
   }
   return add(instruction);
+}
+
+bool Assembler::can_extend(ValueId first, ValueId other) const {
+  const Instruction& start = (*this)[first];
+  const ValueId section = code_.section_ends.empty() ? 0 : code_.section_ends.back();
+  return first >= section && start.code == Opcode::Apply && can_pair(start.op) &&
+         (start.span | span(other)) == start.span;
+}
+
+ValueId Assembler::extend(ValueId first, ir::Op then, ValueId other) {
+  Instruction pair = std::exchange(code_.instructions[first], {.code = Opcode::Nothing});
+  pair.code = Opcode::Pair;
+  pair.then = then;
+  pair.c = other;
+  return compute(pair);
 }
 
 void Assembler::end_section() { code_.section_ends.push_back(static_cast<std::int32_t>(code_.instructions.size())); }

@@ -24,8 +24,12 @@ class Assembler {
   ValueId add(Instruction instruction, std::span<const Address> addresses);
   ValueId constant(ir::Number number, DType type, Span span = Span::Single);
   ValueId convert(ValueId value, DType from, DType to);
-  /// Apply, FloorDiv or Mod. It fills in the span, and repeats the operands to match.
+  /// Apply, Pair, FloorDiv or Mod. It fills in the span, and repeats the operands to match.
   ValueId compute(Instruction instruction);
+  /// Whether `first` could become a Pair with `other` as its last operand.
+  bool can_extend(ValueId first, ValueId other) const;
+  /// Makes that Pair. Nothing else may use `first`.
+  ValueId extend(ValueId first, ir::Op then, ValueId other);
   /// `value` with a lane of its own at each point of `span`.
   ValueId broadcast(ValueId value, Span span) { return spread(value, span, Opcode::Broadcast); }
 

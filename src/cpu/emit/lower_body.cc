@@ -19,7 +19,11 @@ class BodyLowering {
         addressing_(assembler_, axes, [this](Reg reg) { return values_[reg]; }),
         placements_(ir::place(body, first_inner)),
         values_(body.size(), kNone),
-        totals_(body.size(), kNone) {
+        totals_(body.size(), kNone),
+        uses_(body.size()) {
+    for (const ir::Instruction& instruction : body.instructions)
+      ir::for_each_operand(instruction, [&](Reg reg) { ++uses_[reg]; });
+    if (body.result >= 0) ++uses_[body.result];
     for (const auto& [variable, span] : {std::pair(axes.row, Span::Rows), std::pair(axes.column, Span::Columns)}) {
       if (variable == kNone) continue;
       block_span_ = block_span_ | span;
@@ -184,6 +188,27 @@ class BodyLowering {
     return totals_[reg];
   }
 
+  /// An operand that only this operation uses is computed in the same loop.
+  ValueId lower_apply(const ir::Instruction& source) {
+    const auto [a, b, c] = source.args;
+    const Instruction plain{.code = Opcode::Apply,
+                            .type = source.type,
+                            .from = body_[a].type,
+                            .op = source.op,
+                            .a = value(a),
+                            .b = value(b),
+                            .c = value(c)};
+    if (source.type == DType::F32 && can_pair(source.op)) {
+      const bool commutes = source.op == ir::Op::Add || source.op == ir::Op::Mul;
+      const auto is_first = [&](Reg reg, ValueId other) {
+        return uses_[reg] == 1 && body_[reg].code == ir::Code::Apply && assembler_.can_extend(values_[reg], other);
+      };
+      if (is_first(a, plain.b)) return assembler_.extend(plain.a, source.op, plain.b);
+      if (commutes && is_first(b, plain.a)) return assembler_.extend(plain.b, source.op, plain.a);
+    }
+    return assembler_.compute(plain);
+  }
+
   ValueId lower(Reg reg) {
     const ir::Instruction& source = body_[reg];
     const auto [a, b, c] = source.args;
@@ -206,14 +231,7 @@ class BodyLowering {
                            .target = source.slot},
                           source);
       }
-      case ir::Code::Apply:
-        return assembler_.compute({.code = Opcode::Apply,
-                                   .type = source.type,
-                                   .from = body_[a].type,
-                                   .op = source.op,
-                                   .a = value(a),
-                                   .b = value(b),
-                                   .c = value(c)});
+      case ir::Code::Apply: return lower_apply(source);
     }
     fail("a kernel holds an unknown instruction");
   }
@@ -225,6 +243,7 @@ class BodyLowering {
   std::vector<ir::Placement> placements_;
   std::vector<ValueId> values_;
   std::vector<ValueId> totals_;
+  std::vector<int> uses_;
   Span block_span_ = Span::Single;
   Span outer_span_ = Span::Single;
   bool is_pass_ = false;  ///< The section may not run at all, so later ones cannot use its values.

@@ -34,7 +34,9 @@ std::vector<ValueId> last_uses(const Bytecode& code) {
   return last;
 }
 
-bool has_result(Opcode code) { return code != Opcode::Store && code != Opcode::Combine && code != Opcode::Reduce; }
+bool has_result(Opcode code) {
+  return code != Opcode::Nothing && code != Opcode::Store && code != Opcode::Combine && code != Opcode::Reduce;
+}
 
 }  // namespace
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -54,12 +56,14 @@ struct Address {
 };
 
 enum class Opcode : std::uint8_t {
+  Nothing,
   Constant,     ///< The low bytes of `bits` in every lane.
   Index,        ///< addresses[address], as I64.
   Load,         ///< Elements of buffer `target`, as they are stored. Lanes whose guards fail keep any contents.
   Store,        ///< Writes a to buffer `target`.
   Combine,      ///< Sets elements of buffer `target`, stored as `type`, to `op` of themselves and a, one at a time.
   Apply,        ///< `op` of a, b and c, which are of type `from`.
+  Pair,         ///< (a `op` b) `then` c, in F32. It spares a trip through memory; see can_pair.
   Convert,      ///< a, from `from` to `type`. One of the two may be a stored type and the other its register type.
   FloorDiv,     ///< As in sym::Expr.
   Mod,          ///< As in sym::Expr.
@@ -70,20 +74,27 @@ enum class Opcode : std::uint8_t {
   Reduce,       ///< Folds a, which is Full, by `op` into b, which is a Constant.
 };
 
+constexpr bool can_pair(ir::Op op) {
+  using enum ir::Op;
+  return op == Add || op == Sub || op == Mul || op == Div || op == Min || op == Max;
+}
+
 struct Instruction {
-  std::int64_t bits = 0;
+  std::array<std::byte, 8> bits{};
   Opcode code = Opcode::Constant;
   Span span = Span::Single;
   DType type = DType::F32;
   DType from = DType::F32;
   ir::Op op = ir::Op::Add;
+  ir::Op then = ir::Op::Add;
   /// A Load may lend the buffer's own memory without a copy, since the kernel never writes it.
   bool may_lend = false;
-  std::uint16_t guard_count = 0;  ///< The guards follow `address` in Bytecode::addresses.
+  std::uint8_t unused = 0;
   ValueId a = kNone;
   ValueId b = kNone;
   ValueId c = kNone;
   std::int32_t address = kNone;
+  std::int32_t guard_count = 0;  ///< The guards follow `address` in Bytecode::addresses.
   std::int32_t target = kNone;
   std::int32_t slot = kNone;  ///< The storage for its result, never that of an operand.
 };

@@ -39,6 +39,7 @@ Routine::Routine(Bytecode code) : code_(std::move(code)) {
     resolved.element_bytes = static_cast<int>(size_of(instruction.type));
     switch (instruction.code) {
       case Opcode::Apply: resolved.function = lane_operation(instruction.op, instruction.from); break;
+      case Opcode::Pair: resolved.function = lane_pair(instruction.op, instruction.then); break;
       case Opcode::Convert: resolved.function = lane_conversion(instruction.from, instruction.type); break;
       case Opcode::Reduce: resolved.reduce = lane_reduction(instruction.op, instruction.type); break;
       case Opcode::Combine:
@@ -109,7 +110,7 @@ Access Machine::access(const Instruction& instruction) const {
                    reinterpret_cast<const int64_t*>(operand(address.by_lane).data),
                    full ? block.columns : 0};
   }
-  return {block, offsets_[0], {offsets_ + 1, instruction.guard_count}};
+  return {block, offsets_[0], {offsets_ + 1, static_cast<std::size_t>(instruction.guard_count)}};
 }
 
 void Machine::execute(ValueId id) {
@@ -122,12 +123,13 @@ void Machine::execute(ValueId id) {
   Lanes& value = values_[id] = {out, single ? Lanes::kSplat : Lanes::kDense};
 
   switch (instruction.code) {
+    case Opcode::Nothing: return;
+    case Opcode::Pair:
     case Opcode::Apply:
     case Opcode::Convert:
       return resolved.function(values_[instruction.a], operand(instruction.b), operand(instruction.c), out,
                                block.lanes());
-    case Opcode::Constant:
-      return splat(reinterpret_cast<const std::byte*>(&instruction.bits), bytes, out, block.lanes());
+    case Opcode::Constant: return splat(instruction.bits.data(), bytes, out, block.lanes());
     case Opcode::Broadcast:
     case Opcode::Repeat: value = broadcast(instruction, bytes, out); return;
     case Opcode::Accumulator:

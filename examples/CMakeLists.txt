@@ -1,6 +1,3 @@
-if(NOT TARGET snugrt_api)
-  return()
-endif()
 file(GLOB examples CONFIGURE_DEPENDS *.cc)
 foreach(source IN LISTS examples)
   cmake_path(GET source STEM name)

@@ -1,6 +1,3 @@
-if(NOT TARGET snugrt_api)
-  return()
-endif()
 # The Python package, and the layout of the wheel. In the build folder, python/ is importable as it stands.
 
 set(Python_FIND_UNVERSIONED_NAMES FIRST)

@@ -1,6 +1,3 @@
-if(NOT TARGET snugrt_api)
-  return()
-endif()
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 

@@ -3,6 +3,7 @@
 // The whole public API. docs/cpp.md is the guide to it.
 
 #include "snugrt/cache.h"
+#include "snugrt/custom_op.h"
 #include "snugrt/engine.h"
 #include "snugrt/host_function.h"
 #include "snugrt/memory.h"

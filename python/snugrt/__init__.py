@@ -13,6 +13,7 @@ from snugrt._core import (
     describe_device,
     memory,
     reset_peak,
+    supported_ops,
     trim,
     version,
 )
@@ -38,6 +39,7 @@ __all__ = [
     "memory",
     "reset_peak",
     "set_budget",
+    "supported_ops",
     "tensor",
     "trim",
 ]

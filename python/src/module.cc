@@ -43,6 +43,7 @@ void bind_functions(nb::module_& module) {
   module.def("set_budget", set_budget, "bytes"_a.none(), device, unlocked);
   module.def("parse_bytes", parse_bytes);
   module.def("format_bytes", format_bytes);
+  module.def("supported_ops", supported_ops);
   module.def("check_model", check_model, unlocked);
 }
 

@@ -19,8 +19,6 @@ class Context {
   virtual ~Context() = default;
   virtual GraphBuilder& graph() = 0;
   virtual const Model& model() const = 0;
-  /// The version of the standard domain.
-  virtual std::int64_t opset() const = 0;
   virtual Value constant(const Tensor& tensor) = 0;
   /// A Bool of one element as an expression; a constant where the graph is being built for only one of its values.
   virtual Expr condition(Value flag) = 0;
@@ -39,12 +37,14 @@ class Call {
     bool read = false;
   };
 
-  Call(Context& context, const Node& node, Items inputs, std::vector<Named> attributes)
-      : context_(context), node_(node), inputs_(std::move(inputs)), attributes_(std::move(attributes)) {}
+  Call(Context& context, const Node& node, std::int64_t opset, Items inputs, std::vector<Named> attributes)
+      : context_(context), node_(node), opset_(opset), inputs_(std::move(inputs)), attributes_(std::move(attributes)) {}
 
   Context& context() const { return context_; }
   GraphBuilder& graph() const { return context_.graph(); }
-  std::int64_t opset() const { return context_.opset(); }
+  const Node& node() const { return node_; }
+  /// The version of the standard domain.
+  std::int64_t opset() const { return opset_; }
 
   int input_count() const { return static_cast<int>(inputs_.size()); }
   int output_count() const { return static_cast<int>(node_.outputs.size()); }
@@ -98,6 +98,7 @@ class Call {
 
   Context& context_;
   const Node& node_;
+  std::int64_t opset_;
   Items inputs_;
   std::vector<Named> attributes_;
 };

@@ -193,9 +193,9 @@ Items Importer::build(const Node& node, Items inputs, Attributes attributes) {
     for (const Attribute& attribute : function->defaults) attributes.push_back({attribute.name, &attribute});
     return run_in({nullptr, &function->opsets, &attributes, inner_scope().depth}, function->body, inputs);
   }
-  const Builder builder = find_operator(node.domain, node.op);
+  const Builder builder = find_operator(node);
   check(builder != nullptr, kUnknownOperator);
-  Call call(*this, node, std::move(inputs), std::move(attributes));
+  Call call(*this, node, opset(), std::move(inputs), std::move(attributes));
   Results results = builder(call);
   call.refuse_unread_attributes();
   return std::move(results.items);
@@ -230,7 +230,7 @@ void Importer::list_unknown_operators(const Node& first) {
     pending.pop_back();
     if (const Function* function = find_function(node)) {
       if (functions_listed_.insert(function).second) add_nodes(function->body);
-    } else if (find_operator(node.domain, node.op) == nullptr) {
+    } else if (find_operator(node) == nullptr) {
       problems_->push_back(problem_at(node, kUnknownOperator));
     }
     for (const Attribute& attribute : node.attributes) {

@@ -25,7 +25,6 @@ class Importer final : public Context {
 
   GraphBuilder& graph() override { return graph_; }
   const Model& model() const override { return model_; }
-  std::int64_t opset() const override;
   Value constant(const Tensor& tensor) override { return constants_.get(tensor); }
   Expr condition(Value flag) override;
   Items run(const Graph& subgraph, const Items& arguments) override;
@@ -46,6 +45,7 @@ class Importer final : public Context {
     std::optional<std::pair<Expr, bool>> assumption;  ///< In a fork: a condition, and its value here.
   };
 
+  std::int64_t opset() const;
   Scope inner_scope() const;
   Items run_in(Scope scope, const Graph& graph, const Items& arguments);
   Items run_nodes(Scope& scope, Nodes nodes, const std::vector<ValueInfo>& outputs);

@@ -23,8 +23,9 @@ inline constexpr std::string_view kMicrosoft = "com.microsoft";
 /// A Builder that is one expression of the call `c`.
 #define SNUGRT_BUILD(...) [](Call& c) -> Results { return __VA_ARGS__; }
 
-/// Null if there is none.
+/// Null if there is none. The second also finds those that users registered.
 Builder find_operator(std::string_view domain, std::string_view name);
+Builder find_operator(const Node& node);
 
 // One for each file of operators/.
 Operators control_operators();

@@ -1,0 +1,183 @@
+"""Valid graphs that runtimes often refuse: control flow, and sizes that depend on data."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx_cases import assert_close, assert_matches_oracle, build, noise, parse, single_node
+
+import snugrt
+
+SQUEEZE_IF_SINGLE = """
+    shape = Shape(x)  zero = Constant<value_ints=[0]>()  one = Constant<value_ints=[1]>()
+    rows = Gather(shape, zero)  single = Equal(rows, one)
+    squeezed = If(single) <
+        then_branch = yes () => (a) { a = Squeeze(x, zero) },
+        else_branch = no () => (b) { b = Identity(x) }>
+"""
+
+
+def test_an_if_whose_branches_differ_in_rank_runs_for_both(device):
+    model = parse(f"""g (float[n, 3] x) => (y) {{ {SQUEEZE_IF_SINGLE}
+        sums = CumSum(squeezed, zero)  flat = Constant<value_ints=[-1]>()  y = Reshape(sums, flat)
+    }}""")
+    assert_matches_oracle(model, device, *({"x": noise(n, 3)} for n in (1, 4, 1, 2)))
+
+
+def test_a_side_of_such_an_if_that_cannot_go_on_fails_only_when_taken(device):
+    model = parse(f"""g (float[n, 3] x) => (y) {{ {SQUEEZE_IF_SINGLE}
+        y = Transpose<perm=[1, 0]>(squeezed)
+    }}""")
+    engine, x = build(model, device), noise(2, 3)
+    with pytest.raises(snugrt.Error, match="Transpose"):
+        engine.run({"x": x[:1]})
+    assert_close(engine.run({"x": x}).values(), [x.T])
+
+
+def test_a_condition_known_from_shapes_folds(device):
+    model = parse(f"g (float[1, 3] x) => (squeezed) {{ {SQUEEZE_IF_SINGLE} }}")
+    assert_matches_oracle(model, device, {"x": noise(1, 3)})
+
+
+def test_a_merged_decoder_runs_with_and_without_a_past(device):
+    model = parse(
+        """g (float[n, 4] x, float[t, 4] past, bool[1] use_past) => (y, present) {
+            keys = MatMul(x, w)
+            present = If(use_past) <
+                then_branch = yes () => (a) { a = Concat<axis=0>(past, keys) },
+                else_branch = no () => (b) { b = Identity(keys) }>
+            scores = Gemm<transB=1>(x, present)  p = Softmax(scores)  y = MatMul(p, present)
+        }""",
+        w=noise(4, 4),
+    )
+    runs = [
+        {"x": noise(n, 4), "past": noise(t, 4), "use_past": np.array([t > 0])}
+        for n, t in ((3, 0), (1, 3), (1, 4), (2, 0))
+    ]
+    assert_matches_oracle(model, device, *runs)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_loop_builds_a_sequence_of_growing_tensors(axis, device):
+    model = parse(f"""g (int64 count, float[6, 6] x) => (joined, length, last) {{
+        first = SequenceConstruct(x)
+        all = Loop(count, "", first) <body = step (int64 i, bool go, seq(float) before) => (on, after) {{
+            on = Identity(go)  zero = Constant<value_ints=[0]>()  axis = Constant<value_ints=[{axis}]>()
+            end = Unsqueeze(i, zero)  part = Slice(x, zero, end, axis)
+            after = SequenceInsert(before, part)
+        }}>
+        joined = ConcatFromSequence<axis={axis}>(all)  length = SequenceLength(all)
+        back = Constant<value_int=-1>()  last = SequenceAt(all, back)
+    }}""")
+    runs = [{"count": np.array(count), "x": noise(6, 6)} for count in (0, 1, 5, 0)]
+    assert_matches_oracle(model, device, *runs)
+
+
+def test_a_loop_stops_on_a_computed_condition(device):
+    model = parse("""g (float[2] x, bool start) => (y, steps) {
+        y, steps = Loop("", start, x) <body = step (int64 i, bool go, float[2] v) => (on, next, seen) {
+            next = Add(v, v)  top = ReduceMax<keepdims=0>(next)  seen = Identity(v)
+            limit = Constant<value_float=100.0>()  on = Less(top, limit)
+        }>
+    }""")
+    runs = [{"x": np.float32([v, 1]), "start": np.array(True)} for v in (2, 70, 9)]
+    assert_matches_oracle(model, device, *runs)
+
+
+def test_a_split_into_a_sequence_of_unknown_length(device):
+    model = parse("""g (float[2, n] x, int64 at) => (part, rest) {
+        size = Constant<value_int=3>()  parts = SplitToSequence<axis=1>(x, size)
+        part = SequenceAt(parts, at)  fewer = SequenceErase(parts, at)
+        rest = ConcatFromSequence<axis=1>(fewer)
+    }""")
+    runs = [{"x": noise(2, n), "at": np.array(at)} for n, at in ((7, 0), (8, -1), (12, 2))]
+    assert_matches_oracle(model, device, *runs)
+
+
+def test_nonzero_and_suppression_feed_later_ops_with_none_one_and_all_hits(device):
+    model = parse(
+        """g (float[1, 4, 4] boxes, float[1, 1, 4] scores) => (kept, total) {
+            rows = NonMaxSuppression(boxes, scores, most, overlap, floor)
+            column = Constant<value_int=2>()  which = Gather<axis=1>(rows, column)
+            chosen = Gather<axis=1>(boxes, which)  kept = MatMul(chosen, w)
+            high = Greater(scores, floor)  where = NonZero(high)  hits = Transpose(where)
+            values = GatherND(scores, hits)  total = ReduceSum(values)
+        }""",
+        most=np.array([9]),
+        overlap=np.float32([0.5]),
+        floor=np.float32([0.5]),
+        w=noise(4, 2),
+    )
+    boxes = np.float32([[[i, i, i + 1, i + 1] for i in range(4)]])
+    scores = [[0, 0, 0, 0], [0.6, 0.7, 0.9, 0.8], [0, 0, 1, 0], [0, 0, 0, 0], [1, 2, 3, 4]]
+    assert_matches_oracle(
+        model, device, *({"boxes": boxes, "scores": np.float32([[s]])} for s in scores)
+    )
+
+
+def test_any_integer_op_can_feed_a_shape(device):
+    model = parse("""g (float[n] x, int64[2] bits) => (y) {
+        best = ArgMax(x)  mixed = BitwiseXor(bits, best)  squared = Mul(mixed, mixed)
+        seven = Constant<value_int=7>()  shape = Mod(squared, seven)
+        first = ReduceMax<keepdims=0>(x)  y = Expand(first, shape)
+    }""")
+    runs = [{"x": noise(n), "bits": np.array([n, 3])} for n in (1, 5, 9)]
+    assert_matches_oracle(model, device, *runs)
+
+
+def test_top_k_takes_a_large_k_at_run_time(device):
+    model = parse("g (float[2, 6000] x, int64[1] k) => (v, i) { v, i = TopK(x, k) }")
+    runs = [{"x": noise(2, 6000), "k": np.array([k])} for k in (5000, 1, 0)]
+    assert_matches_oracle(model, device, *runs)
+
+
+@pytest.mark.parametrize("axes", [2, 3])
+def test_grid_sample_in_four_and_five_axes(axes, device):
+    model, inputs = single_node(
+        "GridSample", [noise(2, 3, *[4] * axes), noise(2, *[5] * axes, axes)]
+    )
+    assert_matches_oracle(model, device, inputs)
+
+
+def test_tensors_with_no_elements(device):
+    model = parse(
+        """g (float[n, 3, 4, 4] x) => (y, total) {
+            c = Conv(x, w)  f = Flatten(c)  s = Softmax(f)  y = Concat<axis=0>(s, f)
+            total = ReduceSum(y)
+        }""",
+        w=noise(2, 3, 3, 3),
+    )
+    assert_matches_oracle(model, device, *({"x": noise(n, 3, 4, 4)} for n in (0, 2, 0)))
+
+
+@pytest.mark.full_size
+def test_a_tensor_of_more_than_two_billion_elements(device):
+    model = parse("g (uint8[n] x) => (y) { y = BitwiseNot(x) }")
+    x = np.zeros(2**31 + 5, np.uint8)
+    x[-3:] = [1, 2, 3]
+    y = build(model, device).run({"x": x})["y"]
+    assert (y[0], *y[-4:]) == (255, 255, 254, 253, 252)
+
+
+def test_local_functions_with_attributes_and_defaults(device):
+    model = parse("""g (float[5] x) => (y) { a = local.Twice<slope=0.5>(x)  y = local.Twice(a) }
+        <domain: "local", opset_import: ["": 21, "local": 1]>
+        Twice <slope: float = 0.1> (x) => (y) { a = local.Leak<s: float = @slope>(x)  y = Add(a, a) }
+        <domain: "local", opset_import: ["": 21]>
+        Leak <s> (x) => (y) { y = LeakyRelu<alpha: float = @s>(x) }""")
+    assert_matches_oracle(model, device, {"x": noise(5)})
+
+
+def test_nodes_out_of_order_and_unused_unknown_ones(device):
+    model = parse("g (float[2] x) => (y) { y = Neg(a)  unused = local.Mystery(x)  a = Abs(x) }")
+    assert build(model, device).run({"x": np.float32([1, -2])})["y"].tolist() == [-1, -2]
+
+
+def test_the_backend_runs_one_node_and_sequences():
+    import snugrt.backend
+
+    x = noise(2, 3)
+    assert_close(snugrt.backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [x]), [-x])
+    model = parse("g (seq(float) s) => (seq(float) t) { t = SequenceErase(s) }")
+    prepared = snugrt.backend.prepare(model)
+    for length in (3, 1):
+        assert_close(prepared.run([[x] * length]).t, [x] * (length - 1))

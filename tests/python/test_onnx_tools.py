@@ -1,0 +1,54 @@
+"""Custom operators, the search for a divergence, and the table of operators."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx_cases import noise, parse
+
+import snugrt
+from snugrt.compare import first_divergence
+
+
+def run_example(executable, tmp_path, device, nodes, x):
+    onnx.save(parse(f"g (float[n] x) => (y) {{ {nodes} }}"), tmp_path / "model.onnx")
+    command = [executable("example_custom_op"), tmp_path / "model.onnx", device, *map(str, x)]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_custom_operators_by_composition_and_by_kernel(executable, tmp_path, device):
+    x = noise(9)
+    nodes = "s = example.Snake<frequency=2.0>(x)  m = example.RunningMaximum(s)  y = Neg(m)"
+    run = run_example(executable, tmp_path, device, nodes, x)
+    expected = -np.maximum.accumulate(x + np.sin(2 * x) ** 2 / 2)
+    assert [*map(float, run.stdout.split())] == pytest.approx(expected, abs=1e-5), run.stderr
+
+
+def test_a_custom_operator_refuses_an_attribute_that_it_does_not_read(executable, tmp_path):
+    run = run_example(executable, tmp_path, "cpu", "y = example.Snake<phase=1.0>(x)", [1])
+    assert "(example.Snake): attribute 'phase' is not supported" in run.stderr
+
+
+def test_the_first_node_where_two_precisions_part_is_found(write_model, device):
+    # The difference of two nearly equal products keeps none of their digits.
+    w = noise(64, 64)
+    model = write_model(
+        """g (float[4, 64] x) => (y) {
+            a = MatMul(x, w)  b = MatMul(x, nearly)  gap = Sub(a, b)  y = Tanh(gap)
+        }""",
+        w=w,
+        nearly=w * np.float32(1.0001),
+    )
+    inputs, exact = {"x": noise(4, 64)}, {"device": "cpu", "precision": "fp32"}
+    found = first_divergence(model, inputs, exact, {"device": device, "precision": "fp16"}, 0.1)
+    assert (found.node, found.op) == ("gap", "Sub")
+    assert first_divergence(model, inputs, exact, exact | {"device": device}, 0.1) is None
+
+
+def test_the_table_of_operators_is_current():
+    from tools import operator_table
+
+    page = Path(__file__).parents[2] / "docs/operators.md"
+    assert page.read_text() == operator_table.page(snugrt.supported_ops())

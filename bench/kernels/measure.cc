@@ -1,3 +1,4 @@
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -158,6 +159,9 @@ bool has_gpu_for(const cuda::Gpu& gpu) {
 int measure(Trials& trials, bool timed) {
   const int reference = trials.modules().add(kReferenceSource);
   trials.modules().compile({&reference, 1});
+  // Several copies of this program compile faster than one does, and then take turns on the GPU.
+  const std::unique_ptr<FILE, int (*)(FILE*)> turn(std::fopen("/proc/self/exe", "r"), std::fclose);
+  check(turn && flock(fileno(turn.get()), LOCK_EX) == 0, "cannot lock the program's file");
   void* const shared = mmap(nullptr, sizeof(Progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   check(shared != MAP_FAILED, "cannot map shared memory");
   Progress& progress = *new (shared) Progress;

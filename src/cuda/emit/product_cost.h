@@ -10,38 +10,38 @@ namespace snugrt::cuda {
 // H100 by `snugrt_kernels fit`, which prints this table.
 // clang-format off
 #define SNUGRT_COST_CONSTANTS(X) \
-  X(launch, 2600)                \
-  X(cluster_launch, 100)         \
-  X(exposed_start, 1200)         \
-  X(late_launch, 100)            \
-  X(block_start, 1000)           \
-  X(math, 1.15)                  \
-  X(math_base, 16)               \
-  X(math_per_column, 0.3)        \
-  X(lone_consumer, 30)           \
-  X(step, 120)                   \
-  X(load_rate, 55)               \
-  X(load_per_row, 0.5)           \
-  X(pixel_per_row, 0.5)          \
-  X(l2_rate, 4200)               \
-  X(multicast_share, 0.6)        \
-  X(latency, 900)                \
-  X(early_weights, 0.8)          \
-  X(memory_rate, 1600)           \
-  X(cached_rate, 2400)           \
-  X(staging_rate, 100)           \
-  X(exchange_rate, 25)           \
-  X(exchange_latency, 400)       \
-  X(overlay_latency, 200)        \
-  X(epilogue_base, 6)            \
-  X(epilogue_effort, 1)          \
-  X(epilogue_warps, 2)           \
-  X(epilogue_rate, 40)           \
-  X(batch_latency, 500)          \
-  X(drain, 200)                  \
-  X(overlap, 3)                  \
-  X(resident_overlap, 2)         \
-  X(rounding, 0.9)
+  X(launch, 1930)                \
+  X(cluster_launch, 52.8)        \
+  X(exposed_start, 75.2)         \
+  X(late_launch, 44.4)           \
+  X(block_start, 305)            \
+  X(math, 1.24)                  \
+  X(math_base, 20.7)             \
+  X(math_per_column, 0.209)      \
+  X(lone_consumer, 6)            \
+  X(step, 89.7)                  \
+  X(load_rate, 435)              \
+  X(load_per_row, 0.0966)        \
+  X(pixel_per_row, 0.0472)       \
+  X(l2_rate, 6160)               \
+  X(multicast_share, 0.975)      \
+  X(latency, 582)                \
+  X(early_weights, 0.373)        \
+  X(memory_rate, 3230)           \
+  X(cached_rate, 2520)           \
+  X(staging_rate, 188)           \
+  X(exchange_rate, 18.5)         \
+  X(exchange_latency, 217)       \
+  X(overlay_latency, 633)        \
+  X(epilogue_base, 4.13)         \
+  X(epilogue_effort, 0.977)      \
+  X(epilogue_warps, 5.02)        \
+  X(epilogue_rate, 33.3)         \
+  X(batch_latency, 405)          \
+  X(drain, 127)                  \
+  X(overlap, 4.89)               \
+  X(resident_overlap, 0.638)     \
+  X(rounding, 0.713)
 // clang-format on
 
 struct CostConstants {

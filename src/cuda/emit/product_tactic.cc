@@ -146,14 +146,15 @@ class WgmmaTactics {
     tactic.persistent = 1;
     for (const int residents : {1, 2}) {
       tactic.residents = residents;
-      // Three epilogue warps and one loader make one warpgroup, which leaves the most registers for a large tile.
-      bool roomy = false;
-      for (const int epilogue_warps : {8, 4, 3}) {
-        tactic.epilogue_warps = epilogue_warps;
-        tactic.loaders = epilogue_warps == 3 ? 1 : 2;
-        if ((epilogue_warps == 3 && roomy) || !complete(tactic)) continue;
-        tactics_.push_back(tactic);
-        roomy = true;
+      // Registers go to warps in fours, so a tile that is short of them gives up a loader and an epilogue warp.
+      for (const int epilogue_warps : {4, 8}) {
+        for (const int loaders : {2, 1}) {
+          tactic.loaders = loaders;
+          tactic.epilogue_warps = epilogue_warps + loaders - 2;
+          if (!complete(tactic)) continue;
+          tactics_.push_back(tactic);
+          break;
+        }
       }
     }
   }

@@ -1,0 +1,256 @@
+"""The memory promise: predicted, bounded, shared and given back."""
+
+import os
+import re
+
+import numpy as np
+import pytest
+from stack import MIB, Stack, budget, held, in_new_process, page
+
+import snugrt
+
+
+@pytest.fixture
+def stack(tmp_path):
+    return Stack(tmp_path, width=256)
+
+
+@pytest.fixture
+def heavy(tmp_path):
+    """48 MiB of weights."""
+    return Stack(tmp_path, layers=48, width=512)
+
+
+def test_many_shapes_need_what_the_largest_does_and_trim_returns_to_the_weights(stack, device):
+    engine = snugrt.compile(stack.path, device)
+    weights = held(device)
+    lengths = stack.random.integers(1, 64, 1000)
+    lengths[::250] = 1000, 4000, 2000, 3000
+    x = stack.x(4000)
+    for rows in lengths:
+        engine.run({"x": x[:rows]})
+    plan = engine.plan({"x": x.shape})
+    extra = snugrt.memory(device).used_bytes - weights
+    assert plan.scratch_bytes <= extra <= plan.peak_bytes - plan.weights_bytes + 3 * page(device)
+    assert held(device) == weights
+
+
+@pytest.mark.parametrize("rows", [1, 700, 20000])
+def test_the_plan_predicts_the_peak(rows, stack, device):
+    before = held(device)
+    snugrt.reset_peak(device)
+    engine = snugrt.compile(stack.path, device)
+    plan = engine.plan({"x": (rows, stack.width)})
+    stack.check(engine, rows)
+    inputs_in_place = plan.input_bytes if device == "cpu" else 0
+    measured = snugrt.memory(device).peak_bytes - before + inputs_in_place
+    assert abs(measured - plan.peak_bytes) <= 4 * page(device)
+
+
+def test_the_ledger_agrees_with_the_system(heavy, device):
+    measured = in_new_process(
+        """
+path, device = sys.argv[1:]
+x = np.ones((8192, 512), np.float32)
+def use():
+    engine = snugrt.compile(path, device)
+    engine.run({"x": x})
+    return engine
+use()  # The process's fixed overhead.
+start = snugrt.memory(device).process_bytes
+engine = use()
+busy = snugrt.memory(device)
+engine.sleep()
+report(ledger=busy.used_bytes, system=busy.process_bytes - start,
+       asleep=snugrt.memory(device).process_bytes - start)
+""",
+        heavy.path,
+        device,
+    )
+    assert measured["ledger"] > 80 * MIB
+    assert abs(measured["system"] - measured["ledger"]) < 8 * MIB
+    assert measured["asleep"] < 8 * MIB
+
+
+def test_cycles_of_load_run_and_unload_leave_nothing(stack, device, tmp_path):
+    snugrt.compile(stack.path, device).save(tmp_path / "stack.snug")
+    measured = in_new_process(
+        """
+path, device = sys.argv[1:]
+def cycles(count):
+    for _ in range(count):
+        engine = snugrt.load(path, device)
+        for _ in range(3):
+            engine.run({"x": np.ones((3, 256), np.float32)})
+        del engine
+    memory = snugrt.memory(device)
+    return dict(ledger=memory.used_bytes, system=memory.process_bytes, rss=status("VmRSS"),
+                threads=status("Threads"), files=len(os.listdir("/proc/self/fd")))
+report(first=cycles(10), last=cycles(200))
+""",
+        tmp_path / "stack.snug",
+        device,
+    )
+    first, last = measured["first"], measured["last"]
+    assert last["ledger"] == 0
+    assert (last["threads"], last["files"]) == (first["threads"], first["files"])
+    assert last["rss"] - first["rss"] < 2 * MIB
+    assert last["system"] - first["system"] < 2 * MIB
+
+
+def test_building_needs_about_one_tensor_and_leaves_nothing(heavy, device, tmp_path):
+    script = """
+small, path, device = sys.argv[1:]
+snugrt.compile(small, device, cache=False)  # The libraries' fixed overhead.
+start = status("VmRSS")
+earlier_peak = status("VmHWM")
+engine = snugrt.compile(path, device, cache=False)
+weights = snugrt.memory("cpu").used_bytes
+report(peak=status("VmHWM") - max(earlier_peak, start + weights),
+       left=status("VmRSS") - start - weights)
+"""
+    small = Stack(tmp_path, seed=1, layers=2, width=512)
+    measured = in_new_process(script, small.path, heavy.path, device)
+    assert measured["peak"] < 24 * MIB
+    assert measured["left"] < 8 * MIB
+
+
+def test_equal_weights_are_held_once(heavy, device):
+    before = held(device)
+    first = snugrt.compile(heavy.path, device, name="first")
+    one = held(device)
+    with budget(8 * page(device), device):
+        second = snugrt.compile(heavy.path.read_bytes(), device, name="second")
+    assert held(device) == one >= before + 48 * MIB
+
+    first.sleep()
+    heavy.check(second)
+    assert held(device) == one
+    assert snugrt.memory(device).rows[0].owner == "second"
+    del second
+    assert held(device) == before
+    first.wake()
+    heavy.check(first)
+
+
+def test_engines_in_a_row_need_the_scratch_of_the_largest(tmp_path, device):
+    stacks = [Stack(tmp_path, seed, width=256) for seed in range(8)]
+    engines = [snugrt.compile(stack.path, device) for stack in stacks]
+    held(device)
+    for i, (stack, engine) in enumerate(zip(stacks, engines, strict=True)):
+        stack.check(engine, 500 * (1 + i * 3 % 8))
+    scratch = sum(row.bytes for row in snugrt.memory(device).rows if row.purpose == "scratch")
+    largest = engines[0].plan({"x": (4000, 256)}).scratch_bytes
+    assert largest <= scratch < largest + page(device)
+
+
+def test_a_refusal_says_what_holds_the_memory_and_leaves_the_engine_usable(stack, device):
+    engine = snugrt.compile(stack.path, device, name="tenant")
+    with budget(8 * MIB, device) as limit:
+        with pytest.raises(snugrt.OutOfBudget) as refusal:
+            stack.check(engine, 20000)
+        assert snugrt.memory(device).peak_bytes == limit - 8 * MIB, "it allocated before refusing"
+        stack.check(engine)
+    needed, allowed = map(int, re.findall(r"\((\d+) bytes\)", str(refusal.value)))
+    assert needed >= engine.plan({"x": (20000, 256)}).scratch_bytes
+    assert allowed == limit
+    assert "tenant (weights)" in str(refusal.value)
+
+
+def test_a_load_that_cannot_fit_allocates_nothing(stack, device):
+    with budget(100_000, device) as limit:
+        with pytest.raises(snugrt.OutOfBudget, match=r"stack0\.onnx.*weights"):
+            snugrt.compile(stack.path, device)
+        assert snugrt.memory(device).peak_bytes == limit - 100_000
+
+
+def test_a_budget_below_what_is_in_use_is_refused(stack, device):
+    engine = snugrt.compile(stack.path, device)
+    with pytest.raises(snugrt.OutOfBudget, match=r"stack0\.onnx"):
+        snugrt.set_budget(1000, device)
+    assert snugrt.memory(device).budget_bytes is None
+    stack.check(engine)
+
+
+def test_a_run_beyond_any_device_is_refused(write_model, device):
+    path = write_model(
+        "outer (float[n, 1] x) => (float[n, n] y) { row = Transpose(x)  y = Add(x, row) }"
+    )
+    engine = snugrt.compile(path, device)
+    with pytest.raises(snugrt.OutOfBudget):
+        engine.run({"x": np.ones((2_000_000, 1), np.float32)})
+    assert engine.run({"x": np.ones((2, 1), np.float32)})["y"].tolist() == [[2, 2], [2, 2]]
+
+
+def test_sleep_gives_everything_back_and_wake_the_same_bits(stack, device):
+    before = held(device)
+    engine = snugrt.compile(stack.path, device)
+    x, y = stack.check(engine)
+    y = y.copy()
+    engine.run({"x": x})
+    engine.sleep()
+    assert snugrt.memory(device).used_bytes == before
+    with pytest.raises(snugrt.Error, match="asleep"):
+        engine.run({"x": x})
+    with budget(1000, device), pytest.raises(snugrt.OutOfBudget):
+        engine.wake()
+    assert engine.asleep
+    engine.wake()
+    assert np.array_equal(engine.run({"x": x})["y"], y)
+
+
+@pytest.mark.parametrize("keep_time", [False, True])
+def test_a_model_changed_under_an_engine_never_mixes_with_it(keep_time, stack, device, tmp_path):
+    engine = snugrt.compile(stack.path, device)
+    then = stack.path.stat()
+    with stack.path.open("r+b") as file:
+        file.seek(stack.path.read_bytes().index(stack.weights["w1"].tobytes()))
+        file.write(bytes(4))
+    os.utime(stack.path, ns=(then.st_atime_ns, then.st_mtime_ns + (0 if keep_time else 10**9)))
+    stack.check(engine)
+    with pytest.raises(snugrt.Error, match="has changed"):
+        engine.save(tmp_path / "mixed.snug")
+    with pytest.raises(snugrt.Error, match="has changed"):
+        engine.refit({"b0": stack.weights["b1"]})
+    engine.sleep()
+    with pytest.raises(snugrt.Error, match="has changed"):
+        engine.wake()
+    assert not list(tmp_path.glob("mixed*"))
+
+
+def test_an_engine_outlives_its_deleted_file(stack, device):
+    engine = snugrt.compile(stack.path, device)
+    stack.path.unlink()
+    engine.sleep()
+    engine.wake()
+    stack.check(engine)
+
+
+def test_a_model_twice_the_budget_streams_and_gives_the_same_bits(heavy, device):
+    shapes = {"x": (5, 512)}
+    x, y = heavy.check(snugrt.compile(heavy.path, device, shapes=shapes))
+    with budget(24 * MIB, device):
+        engine = snugrt.compile(heavy.path, device, shapes=shapes)
+        plan = engine.plan()
+        assert plan.peak_bytes <= 24 * MIB <= plan.streamed_bytes < 44 * MIB
+        assert plan.streaming_seconds > 0
+        for _ in range(2):
+            assert np.array_equal(engine.run({"x": x})["y"], y)
+            engine.sleep()
+            engine.wake()
+        heavy.weights["w20"] *= -1
+        engine.refit({"w20": heavy.weights["w20"]})
+        heavy.check(engine)
+
+
+def test_attention_needs_memory_in_proportion_to_length(write_model, device):
+    path = write_model(
+        """attention (float[1, 4, n, 64] q, float[1, 4, n, 64] k, float[1, 4, n, 64] v)
+                  => (float[1, 4, n, 64] y) {
+            keys = Transpose<perm = [0, 1, 3, 2]>(k)
+            scores = MatMul(q, keys)  odds = Softmax(scores)  y = MatMul(odds, v)
+        }"""
+    )
+    engine = snugrt.compile(path, device)
+    short, long = (engine.plan({"q": (1, 4, n, 64)}).peak_bytes for n in (4096, 16384))
+    assert long <= 4.1 * short

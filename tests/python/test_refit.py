@@ -1,0 +1,124 @@
+"""Swapping an engine's weights."""
+
+import numpy as np
+import pytest
+from stack import Stack, budget, held, page
+
+import snugrt
+
+
+@pytest.fixture
+def a(tmp_path):
+    return Stack(tmp_path, seed=0)
+
+
+@pytest.fixture
+def b(tmp_path):
+    return Stack(tmp_path, seed=1)
+
+
+def test_a_refit_equals_a_fresh_compile_and_can_be_undone(a, b, device):
+    engine, twin = snugrt.compile(a.path, device), snugrt.compile(a.path, device)
+    x, first = a.check(engine)
+    engine.run({"x": x})
+    before = held(device)
+
+    engine.refit(b.weights)
+    fresh = snugrt.compile(b.path, device).run({"x": x})["y"].copy()
+    assert np.array_equal(engine.run({"x": x})["y"], fresh)
+    assert np.array_equal(twin.run({"x": x})["y"], first)
+    engine.refit(a.weights)
+    assert np.array_equal(engine.run({"x": x})["y"], first)
+    assert held(device) == before
+
+
+def test_a_partial_refit_is_copied_and_survives_sleep_and_save(a, b, device, tmp_path):
+    engine = snugrt.compile(a.path, device)
+    a.weights["gain1"] = b.weights["gain1"]  # It is folded into w1, which stays.
+    lent = b.weights["gain1"].copy()
+    engine.sleep()
+    engine.refit({"gain1": lent})
+    lent[:] = 0
+    engine.wake()
+    a.check(engine)
+    engine.save(tmp_path / "refitted.snug")
+    a.check(snugrt.load(tmp_path / "refitted.snug", device))
+
+
+def test_a_tied_weight_changes_everywhere(write_model, a, device):
+    path = write_model(
+        """tied (int64[n] ids) => (float[n, 64] y) {
+            rows = Gather(table, ids)  head = Transpose(table)  y = MatMul(rows, head)
+        }""",
+        table=a.weights["w0"],
+    )
+    engine = snugrt.compile(path, device, precision="fp32")
+    table, ids = a.weights["w1"], np.array([3, 60, 3])
+    engine.refit({"table": table})
+    np.testing.assert_allclose(engine.run({"ids": ids})["y"], table[ids] @ table.T, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "array", "cause"),
+    [
+        ("nope", np.zeros(64, np.float32), "'nope'.*no such weight"),
+        ("b1", np.zeros(63, np.float32), r"'b1'.*\[64\].*\[63\]"),
+        ("b1", np.zeros(64, np.float64), "'b1'.*float32.*float64"),
+    ],
+)
+def test_a_bad_weight_changes_nothing(name, array, cause, a, b, device):
+    engine = snugrt.compile(a.path, device)
+    with pytest.raises(snugrt.Error, match=cause):
+        engine.refit({"w0": b.weights["w0"], name: array})
+    a.check(engine)
+
+
+def test_a_refit_of_a_baked_value_compiles_again(write_model, a, device, tmp_path):
+    path = write_model(
+        "g (float[n, 64] x) => (float[n, 64] y) { s = Mul(x, scale)  y = Add(s, bias) }",
+        scale=np.array(2, np.float32),
+        bias=a.weights["b0"],
+    )
+    engine, x = snugrt.compile(path, device), a.x(3)
+    assert {weight.name: weight.baked for weight in engine.weights} == {
+        "scale": True,
+        "bias": False,
+    }
+    engine.refit({"bias": a.weights["b1"]})
+    engine.refit({"scale": np.array(4, np.float32)})
+    assert np.array_equal(engine.run({"x": x})["y"], 4 * x + a.weights["b1"])
+
+    engine.save(tmp_path / "g.snug")
+    loaded = snugrt.load(tmp_path / "g.snug", device)
+    loaded.refit({"scale": np.array(4, np.float32)})
+    with pytest.raises(snugrt.Error, match=r"'scale'.*part of the program"):
+        loaded.refit({"scale": np.array(5, np.float32)})
+    assert np.array_equal(loaded.run({"x": x})["y"], 4 * x + a.weights["b1"])
+
+
+def test_a_refit_needs_no_room_for_both_sets_of_weights(tmp_path, device):
+    a, b = (Stack(tmp_path, seed, layers=4, width=1024) for seed in range(2))
+    engine = snugrt.compile(a.path, device)
+    with budget(3 * page(device), device):
+        engine.refit(b.weights)
+        b.check(engine)
+
+    twin = snugrt.compile(b.path, device)  # Now making way frees nothing.
+    with budget(3 * page(device), device):
+        with pytest.raises(snugrt.OutOfBudget):
+            engine.refit(a.weights)
+        b.check(engine)
+        b.check(twin)
+
+
+def test_a_stripped_engine_runs_once_it_has_all_its_weights(a, b, device, tmp_path):
+    path = tmp_path / "stripped.snug"
+    snugrt.compile(a.path, device).save(path, weights=False)
+    assert a.weights["w0"].tobytes() not in path.read_bytes()
+    engine = snugrt.load(path, device)
+    engine.refit({name: array for name, array in b.weights.items() if name != "w2"})
+    assert [weight.name for weight in engine.weights if not weight.present] == ["w2"]
+    with pytest.raises(snugrt.Error, match="'w2'"):
+        b.check(engine)
+    engine.refit({"w2": b.weights["w2"]})
+    b.check(engine)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import runners
+from bench import promises, runners
 from bench.measure import MIB, Footprint
 from bench.models import Model
 from bench.processes import Process, export_all
@@ -176,4 +176,6 @@ SCENARIOS: dict[str, Callable[[str, int], None]] = {
     "chained-engines": chained_engines,
     "build-residue": build_residue,
     "ten-models": ten_models,
+    "plan-accuracy": promises.plan_accuracy,
+    "streaming": promises.streaming,
 }

@@ -57,7 +57,9 @@ std::string obtain_program(engine::Image& image, const ir::Graph& graph, const C
   const engine::CacheSlot slot(options.cache_dir, image);
   const bool use_cache = options.cache && options.dump_dir.empty();
   std::string miss_reason = "the cache is not in use";
-  if (const auto program = use_cache ? slot.find(miss_reason) : std::nullopt) {
+  // A cached program may not have been tuned. The tuner has a cache of its own, and goes on from there.
+  if (options.tuning_seconds > 0) miss_reason = "tuning was asked for";
+  if (const auto program = use_cache && options.tuning_seconds <= 0 ? slot.find(miss_reason) : std::nullopt) {
     image.program = *program;
     return {};
   }

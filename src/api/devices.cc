@@ -10,6 +10,7 @@
 #include "cpu/run/device.h"
 #include "cuda/emit/target.h"
 #include "cuda/run/device.h"
+#include "snugrt/cache.h"
 #include "snugrt/memory.h"
 
 namespace snugrt {
@@ -52,7 +53,18 @@ runtime::ManagedDevice& api::managed_device(DeviceId id) { return open_device(id
 std::unique_ptr<compiler::Target> api::make_target(const CompileOptions& options) {
   const DeviceId device = options.target.empty() ? DeviceId::parse(options.device) : DeviceId{};
   if (options.target.empty() ? device.is_cpu() : options.target == "cpu") return cpu::make_target();
-  return cuda::make_target(options.target.empty() ? cuda::gpu_at(device.ordinal) : cuda::gpu_named(options.target));
+  if (!options.target.empty()) return cuda::make_target(cuda::gpu_named(options.target));
+  const auto allocate = [device, owner = options.name](std::int64_t bytes) {
+    runtime::ManagedDevice& gpu = managed_device(device);
+    auto block =
+        std::make_shared<memory::Block>(gpu.allocate_temporary(bytes, gpu.ledger().open_account(owner, "tuning")));
+    return std::shared_ptr<std::byte>(block->data(), [block, &gpu](std::byte* /*address*/) {
+      *block = {};
+      gpu.ledger().trim();
+    });
+  };
+  const std::string folder = !options.cache ? "" : options.cache_dir.empty() ? default_cache_dir() : options.cache_dir;
+  return cuda::make_target(cuda::gpu_at(device.ordinal), {options.tuning_seconds, folder, allocate});
 }
 
 void api::refuse_after_fork() {

@@ -44,6 +44,8 @@ struct Product {
   const ir::Body* epilogue = nullptr;
   Shape epilogue_extents;
   ProductProblem problem;
+  /// Whether to go through the tiles from the last, if A is too large to stay in L2.
+  bool backwards = false;
 
   Expr taps() const;
   /// From the weights of the first tap to those of the second.

@@ -39,14 +39,18 @@ class ProductWriter {
     source_.include(fmt::format("product_{}.cuh", family));
     source_.declare(fmt::format("struct Constants {{\n{}}};\n", constants_));
 
-    const std::string sizes = integers({product_.groups, product_.m, product_.n, product_.k});
+    // As a parameter, the direction leaves equal layers one module.
+    const std::int64_t a_bytes = problem_.groups * problem_.m * problem_.k * element_;
+    const bool large = a_bytes > source_.context().gpu.l2_bytes / 8;
+    std::string sizes = integers({product_.groups, product_.m, product_.n, product_.k});
+    sizes += large ? source_.opaque_int32(product_.backwards ? 1 : 0) : "0";
     std::string axes;
     for (const ConvAxis& axis : product_.axes) {
-      axes += integers({axis.input, axis.output, axis.taps, axis.stride, axis.dilation, axis.pad}) + ", ";
+      axes += "{" + integers({axis.input, axis.output, axis.taps, axis.stride, axis.dilation, axis.pad}) + "}, ";
     }
     const std::string hook = print_hook(source_, product_.kernel->arguments, *product_.epilogue,
                                         product_.epilogue_extents, {.axis = 2, .width = problem_.run});
-    source_.line("product::run_{}<Constants>({}, {{{{{}}}}}, {}, {});", family, sizes, axes, hook, operands);
+    source_.line("product::run_{}<Constants>({{{}}}, {{{{{}}}}}, {}, {});", family, sizes, axes, hook, operands);
     return source_.finish({.grid = {clusters() * tactic_.cluster(), 1, 1},
                            .threads = tactic_.threads(),
                            .min_blocks_per_multiprocessor = tactic_.residents,
@@ -61,8 +65,8 @@ class ProductWriter {
 
   std::string integers(const Shape& values) {
     std::string text;
-    for (const Expr& value : values) text += (text.empty() ? "" : ", ") + source_.int32(value);
-    return "{" + text + "}";
+    for (const Expr& value : values) text += source_.int32(value) + ", ";
+    return text;
   }
 
   Expr clusters() const {

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "cuda/emit/emitters.h"
 #include "cuda/emit/product_cost.h"
 #include "cuda/emit/product_source.h"
 #include "ops/definitions.h"
@@ -100,8 +101,15 @@ std::optional<Value> legalize_conv(const ir::Conv& conv, std::span<const Value> 
   return with_aligned_windows(conv, x, weight, type, *channels);
 }
 
-Steps emit_product(Context& context, const Kernel& kernel, const TunedTactics& tuned) {
-  const Product product = analyze_product(context, kernel);
+bool is_product(const Kernel& kernel) {
+  const auto* conv = std::get_if<compiler::ConvKernel>(&kernel.work);
+  return conv != nullptr ? !is_depthwise(conv->groups, conv->weight.shape)
+                         : std::holds_alternative<compiler::MatMulKernel>(kernel.work);
+}
+
+Steps emit_product(Context& context, const Kernel& kernel, const TunedTactics& tuned, bool backwards) {
+  Product product = analyze_product(context, kernel);
+  product.backwards = backwards;
   const auto timed = tuned.find(to_string(product.problem));
   const Tactic usual = timed != tuned.end() ? timed->second : ranked_tactics(product.problem, context.gpu).front();
   Steps steps{{product_launch(context, product, usual)}};

@@ -18,7 +18,10 @@ std::optional<ir::Value> legalize_conv(const ir::Conv& conv, std::span<const ir:
 /// By to_string(ProductProblem).
 using TunedTactics = std::map<std::string, Tactic>;
 
-/// The steps of a MatMulKernel or a ConvKernel.
-Steps emit_product(Context& context, const Kernel& kernel, const TunedTactics& tuned);
+/// Whether it is a MatMulKernel, or a ConvKernel that is not depthwise.
+bool is_product(const Kernel& kernel);
+
+/// Going `backwards` after a kernel that went forwards, or the reverse, starts on rows that are still in L2.
+Steps emit_product(Context& context, const Kernel& kernel, const TunedTactics& tuned, bool backwards);
 
 }  // namespace snugrt::cuda

@@ -25,7 +25,7 @@ void for_each_launch(Steps& steps, const std::function<void(engine::Launch&)>& v
   }
 }
 
-Steps emit_kernel(Context& context, const Kernel& kernel, const TunedTactics& tuned) {
+Steps emit_kernel(Context& context, const Kernel& kernel, const TunedTactics& tuned, bool backwards) {
   return std::visit(
       Overloaded{
           [&](const compiler::LoopKernel& loop) {
@@ -34,10 +34,10 @@ Steps emit_kernel(Context& context, const Kernel& kernel, const TunedTactics& tu
             return reduces || !loop.inner.empty() ? emit_reduction(context, kernel, loop)
                                                   : emit_elementwise(context, kernel, loop);
           },
-          [&](const compiler::MatMulKernel&) { return emit_product(context, kernel, tuned); },
+          [&](const compiler::MatMulKernel&) { return emit_product(context, kernel, tuned, backwards); },
           [&](const compiler::ConvKernel& conv) {
             return is_depthwise(conv.groups, conv.weight.shape) ? emit_depthwise(context, kernel, conv)
-                                                                : emit_product(context, kernel, tuned);
+                                                                : emit_product(context, kernel, tuned, backwards);
           },
           [&](const compiler::AttentionKernel& attention) { return emit_attention(context, kernel, attention); },
           [&](const compiler::ScanKernel& scan) { return emit_scan(context, kernel, scan); },
@@ -120,7 +120,11 @@ class Target final : public compiler::Target {
     Context context{gpu_, emission, modules};
     const TunedTactics tuned = tune_products(context, kernels, tuning_);
     std::vector<Steps> steps;
-    for (const Kernel& kernel : kernels) steps.push_back(emit_kernel(context, kernel, tuned));
+    bool backwards = false;
+    for (const Kernel& kernel : kernels) {
+      backwards = is_product(kernel) && !backwards;
+      steps.push_back(emit_kernel(context, kernel, tuned, backwards));
+    }
     if (gpu_.has_dependent_launch()) plan_prefetches(context, steps);
     link(context, steps);
     return steps;

@@ -15,7 +15,6 @@
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/process.h"
-#include "cuda/emit/emitters.h"
 #include "cuda/emit/launch_timer.h"
 #include "cuda/emit/product_cost.h"
 #include "cuda/emit/product_source.h"
@@ -172,7 +171,11 @@ class Tuner {
   void remember(const Search& search, std::size_t timed) const {
     if (tuning_.cache_dir.empty()) return;
     const std::string text = fmt::format("{} {} {}\n", timed, search.best, search.microseconds);
-    publish_file(path_of(search), std::as_bytes(std::span(text)));
+    try {
+      publish_file(path_of(search), std::as_bytes(std::span(text)));
+    } catch (const Error&) {
+      return;  // Trouble with the cache only makes a later miss.
+    }
   }
 
   void show_progress(double fraction) const {
@@ -192,11 +195,6 @@ class Tuner {
 }  // namespace
 
 TunedTactics tune_products(Context& context, std::span<const Kernel> kernels, const Tuning& tuning) {
-  const auto is_product = [](const Kernel& kernel) {
-    const auto* conv = std::get_if<compiler::ConvKernel>(&kernel.work);
-    return conv != nullptr ? !is_depthwise(conv->groups, conv->weight.shape)
-                           : std::holds_alternative<compiler::MatMulKernel>(kernel.work);
-  };
   if (tuning.seconds <= 0 || context.gpu.ordinal < 0 || std::ranges::none_of(kernels, is_product)) return {};
   Tuner tuner(context, tuning);
   for (const Kernel& kernel : kernels) {

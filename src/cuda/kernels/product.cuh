@@ -28,6 +28,7 @@ using Either = typename Choice<kFirst, First, Second>::Type;
 /// `groups` products of m x k by k x n. In a convolution, k and n count the input and output channels of one group.
 struct Sizes {
   int groups, m, n, k;
+  int backwards;  ///< 1 to start with the last tile.
 };
 
 /// One spatial axis of a convolution.
@@ -87,12 +88,16 @@ struct Tile {
 template <int kRows, int kColumns>
 struct TileOrder {
   static constexpr int kBand = ceil_div(2048, kRows);
-  u32 down, across, count;
+  u32 down, across, count, backwards;
 
   __device__ __forceinline__ explicit TileOrder(const Sizes& sizes)
-      : down(ceil_div(sizes.m, kRows)), across(ceil_div(sizes.n, kColumns)), count(down * across * sizes.groups) {}
+      : down(ceil_div(sizes.m, kRows)),
+        across(ceil_div(sizes.n, kColumns)),
+        count(down * across * sizes.groups),
+        backwards(sizes.backwards) {}
 
   __device__ __forceinline__ Tile operator[](u32 index) const {
+    if (backwards != 0) index = count - 1 - index;
     const u32 g = index / (down * across);
     index -= g * (down * across);
     const u32 top = index / (kBand * across) * kBand;

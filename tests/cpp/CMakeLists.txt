@@ -11,3 +11,9 @@ foreach(suite IN LISTS suites)
     add_test(NAME ${suite} COMMAND ${suite}_test)
   endif()
 endforeach()
+
+# The CPU's kernels are compiled once for each instruction set; the suite above ran only the widest.
+foreach(isa baseline avx2)
+  add_test(NAME cpu_${isa} COMMAND cpu_test)
+  set_tests_properties(cpu_${isa} PROPERTIES ENVIRONMENT "SNUGRT_CPU_ISA=${isa};SNUGRT_THREADS=5")
+endforeach()

@@ -44,8 +44,9 @@ struct Buffer {
 struct Port {
   std::string name;
   DType dtype = DType::F32;
-  sym::Shape shape;     ///< For an input, each extent is a constant or a lone symbol, which the input binds.
-  BufferId buffer = 0;  ///< An output that updates an input in place names that input's buffer.
+  sym::Shape shape;        ///< For an input, each extent is a constant or a lone symbol, which the input binds.
+  BufferId buffer = 0;     ///< An output that updates an input in place names that input's buffer.
+  sym::Expr padding_axes;  ///< See ir::Output.
 };
 
 struct BufferUse {

@@ -27,8 +27,8 @@ void fields(Archive& io, T& x) {
     auto& [kind, index, bytes, name, below, first_step, last_step] = x;
     io(kind, index, bytes, Label{name}, below, first_step, last_step);
   } else if constexpr (std::is_same_v<Plain, Port>) {
-    auto& [name, dtype, shape, buffer] = x;
-    io(Label{name}, dtype, shape, buffer);
+    auto& [name, dtype, shape, buffer, padding_axes] = x;
+    io(Label{name}, dtype, shape, buffer, padding_axes);
   } else if constexpr (std::is_same_v<Plain, Launch>) {
     auto& [code, buffers, parameters, name, sources, flops, bytes_moved] = x;
     io(code, buffers, parameters, Label{name}, Label{sources}, flops, bytes_moved);

@@ -34,6 +34,8 @@ struct Output {
   std::string name;
   /// The input whose buffer this output overwrites (a KV cache, a mutated buffer), or -1.
   int updates_input = -1;
+  /// This many leading axes, each of extent 1, are dropped from the caller's tensor: so its rank can vary.
+  Expr padding_axes;
 };
 
 /// A whole model, as plain data. GraphBuilder makes one.

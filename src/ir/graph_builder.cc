@@ -108,9 +108,9 @@ Value GraphBuilder::input(std::string name, TensorType type) {
   return value;
 }
 
-void GraphBuilder::output(std::string name, Value value, int updates_input) {
+void GraphBuilder::output(std::string name, Value value, int updates_input, const Expr& padding_axes) {
   invariant(&value.graph() == this, "a value belongs to another graph");
-  graph_.outputs.push_back({std::move(name), updates_input});
+  graph_.outputs.push_back({std::move(name), updates_input, padding_axes});
   graph_.main.results.push_back(value.id());
 }
 

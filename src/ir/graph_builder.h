@@ -68,7 +68,7 @@ class GraphBuilder {
   void set_source(int position) { source_ = position; }
 
   Value input(std::string name, TensorType type);
-  void output(std::string name, Value value, int updates_input = -1);
+  void output(std::string name, Value value, int updates_input = -1, const Expr& padding_axes = 0);
   /// Single elements and short integer tensors are baked in; all else stays a weight that a refit can replace.
   Value weight(SourceWeight weight);
   Value literal(DType dtype, std::span<const std::int64_t> shape, Bytes bytes);

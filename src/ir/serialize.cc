@@ -25,7 +25,8 @@ class Writer {
     const auto main = block(graph.main);
     const auto input_names = out_.CreateVectorOfStrings(graph.input_names);
     const auto outputs = flat::write_each(out_, graph.outputs, [&](const Output& output) {
-      return stored::CreateOutput(out_, out_.CreateString(output.name), output.updates_input);
+      return stored::CreateOutput(out_, out_.CreateString(output.name), output.updates_input,
+                                  table_.add(output.padding_axes));
     });
     const auto types = flat::write_each(out_, graph.types, [&](const TensorType& type) {
       return stored::CreateTensorType(out_, code_of(type.dtype), expressions(type.shape));
@@ -116,6 +117,11 @@ class Reader {
  public:
   explicit Reader(const stored::Graph& graph) : table_(sym::read_table(flat::read(graph.expressions()))) {}
 
+  const Expr& expression(std::int32_t entry) const {
+    check(entry >= 0 && entry < table_.size(), "the graph refers to an expression that it lacks");
+    return table_[entry];
+  }
+
   TensorType type(const stored::TensorType& type) const { return {dtype(type.dtype()), expressions(type.shape())}; }
 
   Block block(const stored::Block& source) const {
@@ -135,10 +141,6 @@ class Reader {
   static DType dtype(int code) { return known<DType>(code, kDTypeCount); }
   static Op op(int code) { return known<Op>(code, kOpCount); }
 
-  const Expr& expression(std::int32_t entry) const {
-    check(entry >= 0 && entry < table_.size(), "the graph refers to an expression that it lacks");
-    return table_[entry];
-  }
   std::vector<Expr> expressions(const flatbuffers::Vector<std::int32_t>* list) const {
     return flat::read_each(list, [&](std::int32_t entry) { return expression(entry); });
   }
@@ -197,7 +199,9 @@ Graph deserialize(const Bytes& bytes, std::vector<SourceWeight> weights) {
   check(source != nullptr, "the stored graph is malformed");
   const Reader reader(*source);
   const auto text = [](const flatbuffers::String* string) { return string->str(); };
-  const auto output = [](const stored::Output* o) { return Output{o->name()->str(), o->updates_input()}; };
+  const auto output = [&](const stored::Output* o) {
+    return Output{o->name()->str(), o->updates_input(), reader.expression(o->padding_axes())};
+  };
   const auto types = flat::read_each(source->types(), [&](const stored::TensorType* t) { return reader.type(*t); });
   Graph graph{reader.block(*source->main()),
               flat::read_each(source->input_names(), text),

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "runtime/interpreter.h"
 #include "sym/shape.h"
+#include "sym/transform.h"
 
 namespace snugrt::runtime {
 namespace {
@@ -44,7 +45,8 @@ Run::Run(Executor& executor, std::span<const Tensor> inputs, const RunOptions& o
   }
   outputs_.resize(program_.outputs.size());
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    if (is_planned(i)) outputs_[i] = destination(i, geometry_->output_shapes[i]);
+    if (is_planned(i) && program_.outputs[i].padding_axes == 0)
+      outputs_[i] = destination(i, geometry_->output_shapes[i]);
   }
 }
 
@@ -178,6 +180,11 @@ void Run::collect_outputs(Executor::Context& context, Interpreter& interpreter) 
     const engine::Buffer& buffer = program_.buffers[port.buffer];
     std::byte* const address = context.addresses[port.buffer];
     Extents shape = is_planned(i) ? geometry_->output_shapes[i] : sym::evaluate(port.shape, context.symbols);
+    if (port.padding_axes != 0) {
+      const std::int64_t padding = sym::evaluate(port.padding_axes, context.symbols);
+      shape.erase(shape.begin(), shape.begin() + std::clamp<std::int64_t>(padding, 0, std::ssize(shape)));
+      if (is_planned(i)) outputs_[i] = destination(i, shape);
+    }
     if (buffer.kind == BufferKind::Input) {
       outputs_[i] = inputs_[buffer.index];
     } else if (!is_planned(i)) {

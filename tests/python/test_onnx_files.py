@@ -159,7 +159,7 @@ def test_a_graph_that_is_malformed_or_past_a_limit_is_refused(text, message):
         build(parse(text), "cpu")
 
 
-@pytest.mark.parametrize("opset", [6, 99])
-def test_an_opset_out_of_range_is_refused(opset):
-    with pytest.raises(snugrt.Error, match=f"opset {opset}"):
-        build(parse("g (float[1] x) => (y) { y = Neg(x) }", opset), "cpu")
+@pytest.mark.parametrize(("opset", "message"), [(6, "before opset 7"), (99, "opset 99")])
+def test_an_opset_out_of_range_is_refused(opset, message):
+    with pytest.raises(snugrt.Error, match=message):
+        build(parse("g (float[1] x) => (y) { y = PRelu(x, x) }", opset), "cpu")

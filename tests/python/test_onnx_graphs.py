@@ -23,6 +23,11 @@ def test_an_if_whose_branches_differ_in_rank_runs_for_both(device):
     assert_matches_oracle(model, device, *({"x": noise(n, 3)} for n in (1, 4, 1, 2)))
 
 
+def test_the_rank_of_an_output_follows_the_branch(device):
+    model = parse(f"g (float[n, 3] x) => (y, shape) {{ {SQUEEZE_IF_SINGLE} y = Relu(squeezed) }}")
+    assert_matches_oracle(model, device, *({"x": noise(n, 3)} for n in (1, 4, 1)))
+
+
 def test_a_side_of_such_an_if_that_cannot_go_on_fails_only_when_taken(device):
     model = parse(f"""g (float[n, 3] x) => (y) {{ {SQUEEZE_IF_SINGLE}
         y = Transpose<perm=[1, 0]>(squeezed)

@@ -73,11 +73,12 @@ class Lowering {
   void write_outputs() {
     std::vector<engine::Copy> updates;
     for (std::size_t at = 0; at < graph_.outputs.size(); ++at) {
-      const auto& [name, input] = graph_.outputs[at];
+      const auto& [name, input, padding_axes] = graph_.outputs[at];
       const ValueId result = graph_.main.results[at];
       const BufferId buffer =
           input < 0 ? io_buffer(BufferKind::Output, at, result, name) : program_.inputs[input].buffer;
       program_.outputs.push_back(port(name, result, buffer));
+      program_.outputs.back().padding_axes = padding_axes;
       if (input < 0) {
         kernels_.write(result, buffer);
       } else if (!updates_by_scatter(at)) {

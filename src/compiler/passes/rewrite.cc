@@ -24,7 +24,8 @@ ir::Graph Rewriter::run(const ir::Graph& graph, const Rule& rule) {
   }
   const std::vector<ir::Value> results = rewriter.rewrite(graph.main, inputs);
   for (std::size_t at = 0; at < results.size(); ++at) {
-    rewriter.builder_.output(graph.outputs[at].name, results[at], graph.outputs[at].updates_input);
+    const auto& [name, updates_input, padding_axes] = graph.outputs[at];
+    rewriter.builder_.output(name, results[at], updates_input, padding_axes);
   }
   return std::move(rewriter.builder_).finish();
 }

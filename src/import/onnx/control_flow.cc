@@ -1,5 +1,6 @@
 #include "import/onnx/control_flow.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "base/error.h"
@@ -57,7 +58,7 @@ class Layout {
 
 }  // namespace
 
-Items branch(GraphBuilder& graph, const Expr& condition, const std::function<Items(bool)>& build) {
+Items branch(Value flag, const Expr& condition, const std::function<Items(bool)>& build) {
   if (condition.is_constant()) return build(condition != 0);
   Layout layout;
   std::optional<std::vector<int>> first_ranks;
@@ -65,11 +66,14 @@ Items branch(GraphBuilder& graph, const Expr& condition, const std::function<Ite
     Values values = layout.pack(build(taken));
     std::vector<int> ranks;
     for (const Value& value : values) ranks.push_back(value.rank());
-    if (first_ranks.value_or(ranks) != ranks) throw RanksDiffer{condition};
+    if (first_ranks.value_or(ranks) != ranks) {
+      for (std::size_t i = 0; i < ranks.size(); ++i) ranks[i] = std::max(ranks[i], first_ranks->at(i));
+      throw RanksDiffer{flag, ranks};
+    }
     first_ranks = ranks;
     return values;
   };
-  return layout.unpack(ops::if_else(graph, condition, [&] { return side(true); }, [&] { return side(false); }));
+  return layout.unpack(ops::if_else(flag.graph(), condition, [&] { return side(true); }, [&] { return side(false); }));
 }
 
 Items iterate(const Expr& limit, const Items& carried, const std::function<Items(const Expr&, const Items&)>& body) {

@@ -10,10 +10,12 @@ namespace snugrt::onnx {
 /// Thrown by `branch`. It is not an Error: the importer answers it by building the rest of the graph once for each
 /// branch, since every tensor needs one rank.
 struct RanksDiffer {
-  Expr condition;
+  Value flag;
+  std::vector<int> larger_ranks;
 };
 
-Items branch(GraphBuilder& graph, const Expr& condition, const std::function<Items(bool taken)>& build);
+/// `condition` is the value of the Bool tensor `flag`.
+Items branch(Value flag, const Expr& condition, const std::function<Items(bool taken)>& build);
 
 /// As ops::loop; what follows the carried items must be tensors.
 Items iterate(const Expr& limit, const Items& carried, const std::function<Items(const Expr&, const Items&)>& body);

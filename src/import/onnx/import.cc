@@ -1,6 +1,7 @@
 #include "import/onnx/import.h"
 
 #include "base/error.h"
+#include "import/onnx/control_flow.h"
 #include "import/onnx/importer.h"
 #include "import/onnx/limits.h"
 
@@ -10,9 +11,6 @@ namespace {
 void check_opset(const Model& model) {
   const auto standard = model.opsets.find("");
   if (standard == model.opsets.end()) return;
-  check(standard->second >= kOldestOpset,
-        "the model uses opset {}; the oldest supported is {}: convert it with onnx.version_converter", standard->second,
-        kOldestOpset);
   check(standard->second <= kNewestOpset, "the model uses opset {}; the newest supported is {}", standard->second,
         kNewestOpset);
 }
@@ -51,9 +49,9 @@ class InputTypes {
   std::map<std::string, Expr> symbols_;
 };
 
-void add_output(GraphBuilder& graph, const std::string& name, const Item& item) {
+void add_output(GraphBuilder& graph, const std::string& name, const Item& item, const Expr& padding_axes) {
   check(!std::holds_alternative<std::monostate>(item), "output '{}' is an empty optional", name);
-  if (const auto* tensor = std::get_if<Value>(&item)) return graph.output(name, *tensor);
+  if (const auto* tensor = std::get_if<Value>(&item)) return graph.output(name, *tensor, -1, padding_axes);
 
   const Sequence& sequence = as_sequence(item);
   if (const Values* tensors = sequence.tensors()) {
@@ -65,7 +63,8 @@ void add_output(GraphBuilder& graph, const std::string& name, const Item& item) 
 }
 
 /// With `problems`, it lists what fails rather than throwing, and builds nothing of use.
-void build(const Model& model, GraphBuilder& graph, std::vector<Problem>* problems) {
+void build(const Model& model, GraphBuilder& graph, std::vector<Problem>* problems,
+           const std::vector<int>& padded_ranks = {}) {
   check_opset(model);
   std::unordered_set<std::string_view> initialized;
   for (const Tensor& tensor : model.graph.initializers) initialized.insert(tensor.name);
@@ -86,21 +85,31 @@ void build(const Model& model, GraphBuilder& graph, std::vector<Problem>* proble
   }
 
   check(!model.graph.outputs.empty(), "the model has no outputs");
-  const std::optional<Items> results = Importer(model, graph, problems).run_main(inputs);
+  const std::optional<Items> results = Importer(model, graph, problems).run_main(inputs, padded_ranks);
   if (!results) return;
   std::unordered_set<std::string_view> named;
-  for (std::size_t output = 0; output < results->size(); ++output) {
+  const std::size_t count = model.graph.outputs.size();
+  for (std::size_t output = 0; output < count; ++output) {
     const std::string& name = model.graph.outputs[output].name;
-    if (named.insert(name).second) add_output(graph, name, (*results)[output]);
+    const Expr padding_axes = padded_ranks.empty() ? 0 : as_tensor((*results)[count + output]).dim(0);
+    if (named.insert(name).second) add_output(graph, name, (*results)[output], padding_axes);
   }
 }
 
 }  // namespace
 
 ir::Graph import_model(const Model& model) {
-  GraphBuilder graph;
-  build(model, graph, nullptr);
-  return std::move(graph).finish();
+  // Each failed attempt raises a rank, and ranks are bounded.
+  for (std::vector<int> padded_ranks;;) {
+    try {
+      GraphBuilder graph;
+      build(model, graph, nullptr, padded_ranks);
+      return std::move(graph).finish();
+    } catch (const RanksDiffer& differ) {
+      padded_ranks = differ.larger_ranks;
+      padded_ranks.resize(model.graph.outputs.size());
+    }
+  }
 }
 
 std::vector<Problem> find_problems(const Model& model) {

@@ -8,7 +8,9 @@
 #include "import/onnx/limits.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/order.h"
+#include "ops/rearrange.h"
 #include "ops/values.h"
+#include "ops/views.h"
 
 namespace snugrt::onnx {
 namespace {
@@ -30,6 +32,12 @@ Problem problem_at(const Node& node, std::string message) {
   return {label(node), node.domain.empty() ? node.op : node.domain + "." + node.op, std::move(message)};
 }
 
+/// Other operators of that age differ only in attributes, which are refused by name.
+bool changed_in_opset_7(std::string_view op) {
+  return op == "BatchNormalization" || op == "Dropout" || op == "PRelu" || op == "Tile" || op == "GRU" ||
+         op == "LSTM" || op == "RNN";
+}
+
 constexpr char kUnknownOperator[] = "the operator is not supported";
 
 }  // namespace
@@ -48,7 +56,8 @@ std::int64_t Importer::opset() const {
   return kNewestOpset;
 }
 
-std::optional<Items> Importer::run_main(const std::map<std::string_view, std::optional<Item>>& inputs) {
+std::optional<Items> Importer::run_main(const std::map<std::string_view, std::optional<Item>>& inputs,
+                                        std::vector<int> padded_ranks) {
   Scope scope{.opsets = &model_.opsets};
   std::unordered_set<std::string_view> unknown;
   for (const Tensor& tensor : model_.graph.initializers) scope.initializers[tensor.name] = &tensor;
@@ -60,6 +69,7 @@ std::optional<Items> Importer::run_main(const std::map<std::string_view, std::op
     }
   }
   const std::vector<const Node*> nodes = nodes_in_order(model_.graph);
+  padded_ranks_ = std::move(padded_ranks);
   if (problems_ == nullptr) return run_nodes(scope, nodes, model_.graph.outputs);
   list_problems(scope, nodes, std::move(unknown));
   return std::nullopt;
@@ -94,43 +104,55 @@ Items Importer::run_nodes(Scope& scope, Nodes nodes, const std::vector<ValueInfo
     try {
       run_node(scope, *nodes[next]);
     } catch (const RanksDiffer& differ) {
-      return fork(scope, nodes.subspan(next), outputs, differ.condition);
+      return fork(scope, nodes.subspan(next), outputs, differ.flag);
     }
   }
   Items results;
   for (const ValueInfo& output : outputs) results.push_back(lookup(scope, output.name));
+  if (scope.depth > 0) return results;
+
+  for (std::size_t i = 0; i < padded_ranks_.size(); ++i) {
+    const Value tensor = as_tensor(results[i]);
+    const int padding = std::max(padded_ranks_[i] - tensor.rank(), 0);
+    results[i] = ops::unsqueeze(tensor, ops::axis_range(0, padding));
+    results.emplace_back(ops::full(graph_, DType::Bool, {padding, 0}, 0));
+  }
   return results;
 }
 
-Items Importer::fork(const Scope& scope, Nodes nodes, const std::vector<ValueInfo>& outputs, const Expr& condition) {
-  const std::string name = label(*nodes.front());
-  check(++forks_ <= kMaxForks, "node '{}': over {} If nodes have branches that differ in rank", name, kMaxForks);
+Items Importer::fork(Scope& scope, Nodes nodes, const std::vector<ValueInfo>& outputs, Value flag) {
+  const Node& node = *nodes.front();
+  const std::vector<ir::ValueId>& inputs = graph_.graph().main.parameters;
+  if (graph_.producer(flag) == nullptr && std::find(inputs.begin(), inputs.end(), flag.id()) == inputs.end()) {
+    throw NodeError(problem_at(node, "the rank of a result depends on a condition that is computed within it"));
+  }
+  check(++forks_ <= kMaxForks, "node '{}': over {} If nodes have branches that differ in rank", label(node), kMaxForks);
+  const Expr condition = condition_in(scope, flag);
   bool side = true;
   const auto rest = [&](bool taken) {
     side = taken;
     Scope assuming{&scope, scope.opsets, scope.call_attributes, scope.depth};
+    assuming.conditions[flag.id()] = taken ? 1 : 0;
     assuming.assumption = {condition, taken};
     return run_nodes(assuming, nodes, outputs);
   };
   try {
-    return branch(graph_, condition, rest);
-  } catch (const RanksDiffer&) {
-    throw NodeError(problem_at(*nodes.front(), "the rank of an output of the graph depends on the branch taken"));
+    return branch(flag, condition, rest);
   } catch (const NodeError& error) {
     // What follows is valid for at most the other rank, so a run that takes this side fails.
-    graph_.set_source(name);
+    graph_.set_source(label(node));
     graph_.require(side ? 1 - condition : condition, error.what());
     return rest(!side);
   }
 }
 
-Expr Importer::condition(Value flag) {
+Expr Importer::condition_in(Scope& innermost, Value flag) {
   std::optional<Expr> value;
-  for (const Scope* scope = scope_; scope != nullptr && !value; scope = scope->parent) {
+  for (const Scope* scope = &innermost; scope != nullptr && !value; scope = scope->parent) {
     if (scope->conditions.contains(flag.id())) value = scope->conditions.at(flag.id());
   }
-  if (!value) value = scope_->conditions[flag.id()] = ops::to_expr(flag);
-  for (const Scope* scope = scope_; scope != nullptr; scope = scope->parent) {
+  if (!value) value = innermost.conditions[flag.id()] = ops::to_expr(flag);
+  for (const Scope* scope = &innermost; scope != nullptr; scope = scope->parent) {
     if (scope->assumption && scope->assumption->first == *value) return scope->assumption->second ? 1 : 0;
   }
   return *value;
@@ -195,6 +217,8 @@ Items Importer::build(const Node& node, Items inputs, Attributes attributes) {
   }
   const Builder builder = find_operator(node);
   check(builder != nullptr, kUnknownOperator);
+  check(opset() >= 7 || !changed_in_opset_7(node.op),
+        "before opset 7 it had another meaning; convert the model with onnx.version_converter");
   Call call(*this, node, opset(), std::move(inputs), std::move(attributes));
   Results results = builder(call);
   call.refuse_unread_attributes();

@@ -21,12 +21,16 @@ class Importer final : public Context {
   Importer(const Model& model, GraphBuilder& graph, std::vector<Problem>* problems);
 
   /// The main graph's outputs, or none if a problem was listed. An absent input is one whose problem is listed already.
-  std::optional<Items> run_main(const std::map<std::string_view, std::optional<Item>>& inputs);
+  ///
+  /// Throws RanksDiffer if an output's rank depends on a branch. Given `padded_ranks`, it pads each output to that rank
+  /// with leading axes, and appends for each a tensor whose first extent is their number.
+  std::optional<Items> run_main(const std::map<std::string_view, std::optional<Item>>& inputs,
+                                std::vector<int> padded_ranks);
 
   GraphBuilder& graph() override { return graph_; }
   const Model& model() const override { return model_; }
   Value constant(const Tensor& tensor) override { return constants_.get(tensor); }
-  Expr condition(Value flag) override;
+  Expr condition(Value flag) override { return condition_in(*scope_, flag); }
   Items run(const Graph& subgraph, const Items& arguments) override;
 
  private:
@@ -49,7 +53,9 @@ class Importer final : public Context {
   Scope inner_scope() const;
   Items run_in(Scope scope, const Graph& graph, const Items& arguments);
   Items run_nodes(Scope& scope, Nodes nodes, const std::vector<ValueInfo>& outputs);
-  Items fork(const Scope& scope, Nodes nodes, const std::vector<ValueInfo>& outputs, const Expr& condition);
+  /// Builds the remaining nodes once for each value of `flag`.
+  Items fork(Scope& scope, Nodes nodes, const std::vector<ValueInfo>& outputs, Value flag);
+  Expr condition_in(Scope& scope, Value flag);
   void run_node(Scope& scope, const Node& node);
   Items build(const Node& node, Items inputs, Attributes attributes);
   Item lookup(const Scope& scope, std::string_view name);
@@ -66,6 +72,7 @@ class Importer final : public Context {
   std::unordered_set<const Function*> functions_listed_;
   Scope* scope_ = nullptr;  ///< Of the node being built.
   std::int64_t nodes_built_ = 0;
+  std::vector<int> padded_ranks_;
   int forks_ = 0;
 };
 

@@ -5,7 +5,6 @@
 // Models past these limits are refused. docs/onnx.md states them.
 namespace snugrt::onnx {
 
-inline constexpr std::int64_t kOldestOpset = 7;
 inline constexpr std::int64_t kNewestOpset = 28;
 
 /// Subgraphs and function calls within one another.

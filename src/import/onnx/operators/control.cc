@@ -17,7 +17,7 @@ constexpr std::int64_t kMaxUnrolled = 128;
 Results if_node(Call& c) {
   const Graph& if_true = c.subgraph("then_branch");
   const Graph& if_false = c.subgraph("else_branch");
-  return branch(c.graph(), c.context().condition(c[0]),
+  return branch(c[0], c.context().condition(c[0]),
                 [&](bool taken) { return c.context().run(taken ? if_true : if_false, {}); });
 }
 

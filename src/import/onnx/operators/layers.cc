@@ -29,7 +29,6 @@ Results batch_normalization(Call& c) {
   const Value x = c[0];
   const double momentum = c.real("momentum", 0.9);
   c.only("spatial", 1);
-  c.only("is_test", 1);
   if (!c.flag("training_mode")) return ops::batch_norm(x, {c[3], c[4]}, c[1], c[2], epsilon(c));
 
   Axes axes = ops::axis_range(2, x.rank());
@@ -86,7 +85,6 @@ Results lp_normalization(Call& c) {
 Results dropout(Call& c) {
   c.ignore("ratio");
   c.ignore("seed");
-  c.only("is_test", 1);
   if (const Value training = c.optional(2)) {
     const Value drops = c.optional(1) ? ops::apply(Op::And, training, ops::convert(c[1], DType::Bool)) : training;
     c.graph().require(1 - ops::to_expr(drops), "dropout in training mode is not supported");

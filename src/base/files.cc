@@ -65,7 +65,7 @@ Bytes AtomicFile::map() const { return map_file(unfinished_.empty() ? path_ : un
 SpillFile::SpillFile() : file_(spill_path(), /*is_private=*/true) {}
 
 void SpillFile::append(std::span<const std::byte> bytes) {
-  constexpr std::size_t kAlignment = 64;
+  constexpr std::size_t kAlignment = 256;
   parts_.emplace_back(bytes.empty() ? 0 : end_, bytes.size());
   file_.write(end_, bytes);
   end_ += (bytes.size() + kAlignment - 1) / kAlignment * kAlignment;

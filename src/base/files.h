@@ -38,7 +38,7 @@ class SpillFile {
  public:
   SpillFile();
   void append(std::span<const std::byte> bytes);
-  /// What each call of append was given, mapped and 64-byte aligned.
+  /// What each call of append was given, mapped and 256-byte aligned.
   std::vector<Bytes> finish() &&;
 
  private:

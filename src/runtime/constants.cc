@@ -32,14 +32,12 @@ Constants::Constants(const engine::Program& program, std::span<const engine::Wei
       window_(device.weights().place(streaming_.window_bytes, *account_)),
       addresses_(program.constants.size()),
       bytes_(window_.bytes()) {
-  for (const Transfer& transfer : streaming_.transfers)
-    addresses_[transfer.constant] = window_.data() + transfer.offset;
-
-  const std::vector<std::int64_t> sizes = constant_sizes(program);
+  std::vector<std::int64_t> sizes = constant_sizes(program);
+  for (const Transfer& transfer : streaming_.transfers) sizes[transfer.constant] = 0;
   std::map<const engine::Program*, Digest> programs;
   std::map<Digest, std::byte*> placed;
   for (int constant = 0; constant < sizes.size(); ++constant) {
-    if (addresses_[constant] != nullptr || sizes[constant] == 0) continue;
+    if (sizes[constant] == 0) continue;
     const Digest key = key_of(program.constants[constant], weights, programs);
     std::byte*& address = placed[key];
     if (address == nullptr) {
@@ -67,9 +65,12 @@ void Constants::wake(std::span<const engine::Weight> weights, Device& cpu) {
     }
     if (streaming_.transfers.empty()) return;
     window_.commit(account_);
-    streamer_ = std::make_unique<WeightStreamer>(
-        device_.device(), streaming_, window_.data(),
-        [&](int constant, std::byte* to) { packer.pack(program_.constants[constant], to, cpu); });
+    streamer_ = WeightStreamer::create(device_.device(), streaming_, window_.data(), [&](int constant, std::byte* to) {
+      packer.pack(program_.constants[constant], to, cpu);
+    });
+    for (std::size_t i = 0; i < streaming_.transfers.size(); ++i) {
+      addresses_[streaming_.transfers[i].constant] = streamer_->address(i);
+    }
   } catch (...) {
     sleep();
     throw;

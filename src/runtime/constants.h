@@ -12,8 +12,8 @@
 
 namespace snugrt::runtime {
 
-/// A program's constants on a device, for one set of source weights. Their addresses last as long as it does; their
-/// memory from wake to sleep. Not thread-safe.
+/// A program's constants on a device, for one set of source weights. The resident ones' addresses last as long as
+/// it does; their memory from wake to sleep. Not thread-safe.
 class Constants {
  public:
   /// Starts asleep. The weights that recipes use are sealed. `program` outlives it.

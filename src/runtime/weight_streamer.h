@@ -1,42 +1,40 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <vector>
 
-#include "base/bytes.h"
 #include "runtime/device.h"
 #include "runtime/streaming_plan.h"
 
 namespace snugrt::runtime {
 
-/// Carries out a StreamingPlan. For a GPU the constants wait in page-locked host memory and are copied on a stream of
-/// their own; for the CPU they wait in a temporary file. Thread-safe: runs take turns, as there is one window.
+/// Carries out a StreamingPlan. Thread-safe: runs take turns, as there is one window.
 class WeightStreamer {
  public:
-  /// `pack` writes a constant to host memory.
-  WeightStreamer(Device& device, StreamingPlan plan, std::byte* window,
-                 const std::function<void(int constant, std::byte* to)>& pack);
+  /// Writes a constant to host memory.
+  using Pack = std::function<void(int constant, std::byte* to)>;
 
-  /// Calls `queue_step` for each of the program's `steps`, between the copies and waits that they need on `stream`.
+  /// For a GPU the constants wait in page-locked host memory, and are copied into `window` on a stream of their own.
+  /// The CPU reads them in place from a temporary file and drops the pages after use; `window` stays untouched, and
+  /// stands for those pages in the ledger. `plan` outlives the result.
+  static std::unique_ptr<WeightStreamer> create(Device& device, const StreamingPlan& plan, std::byte* window,
+                                                const Pack& pack);
+  virtual ~WeightStreamer() = default;
+
+  /// Where kernels find the constant of StreamingPlan::transfers[transfer].
+  virtual std::byte* address(std::size_t transfer) const = 0;
+
+  /// Calls `queue_step` for each of the program's `steps`, with the constants that it needs in place, and waits.
   void run(Stream stream, int steps, const std::function<void(int step)>& queue_step);
-
-  /// How long a run's copies take on their own. The first call measures it.
+  /// How long it takes to bring a run's constants, on their own. The first call measures it.
   double copy_seconds();
 
  private:
-  void copy(std::size_t transfer);
+  virtual void run_alone(Stream stream, int steps, const std::function<void(int)>& queue_step) = 0;
+  virtual void bring_all() = 0;
 
-  Device& device_;
-  const StreamingPlan plan_;
-  std::byte* const window_;
-  std::vector<Bytes> sources_;                   ///< By transfer.
-  std::vector<std::unique_ptr<Event>> arrived_;  ///< Likewise.
-  const std::unique_ptr<Event> step_done_;
-  const std::shared_ptr<void> copies_;  ///< Their stream.
   std::mutex mutex_;
   double copy_seconds_ = 0;
 };

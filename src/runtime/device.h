@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "engine/program.h"
 #include "memory/device_memory.h"
@@ -47,6 +48,11 @@ class Executable {
   /// and are kept current, for as long as the recording is used.
   virtual std::unique_ptr<Recording> record(std::span<const Call> /*calls*/, std::uint32_t* /*fault*/) const {
     return nullptr;
+  }
+  /// Runs the calls once, and gives the seconds that each adds to the run. A device whose kernels do not overlap runs
+  /// nothing and gives an empty list: its calls are timed between events.
+  virtual std::vector<double> time(std::span<const Call> /*calls*/, Stream /*stream*/, std::uint32_t* /*fault*/) const {
+    return {};
   }
 };
 

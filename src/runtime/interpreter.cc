@@ -70,19 +70,21 @@ void Interpreter::launch(int segment) {
 }
 
 void Interpreter::time(std::span<const Call> calls) {
-  std::vector<std::unique_ptr<Event>> events(calls.size() + 1);
-  for (auto& event : events) event = device_.create_event(/*timed=*/true);
-  events[0]->record(stream_);
-  for (std::size_t i = 0; i < calls.size(); ++i) {
-    executor_.code_->run(calls.subspan(i, 1), stream_, context_.fault);
-    events[i + 1]->record(stream_);
+  std::vector<double> seconds = executor_.code_->time(calls, stream_, context_.fault);
+  while (seconds.size() < calls.size()) {
+    const std::unique_ptr<Event> start = device_.create_event(/*timed=*/true);
+    const std::unique_ptr<Event> end = device_.create_event(/*timed=*/true);
+    start->record(stream_);
+    executor_.code_->run(calls.subspan(seconds.size(), 1), stream_, context_.fault);
+    end->record(stream_);
+    end->wait();
+    seconds.push_back(end->seconds_since(*start));
   }
-  events.back()->wait();
   for (std::size_t i = 0; i < calls.size(); ++i) {
     const engine::Launch& launch = *executor_.schedule_.launches[calls[i].launch];
     KernelTime& row = (*profile_)[calls[i].launch];
     ++row.calls;
-    row.seconds += events[i + 1]->seconds_since(*events[i]);
+    row.seconds += seconds[i];
     row.flops += value(launch.flops);
     row.bytes_moved += value(launch.bytes_moved);
   }

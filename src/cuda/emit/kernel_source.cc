@@ -135,6 +135,7 @@ std::string KernelSource::fresh_name(std::string_view prefix) { return fmt::form
 
 engine::Launch KernelSource::finish(const LaunchShape& shape) {
   invariant(scopes_.size() == 1, "every scope of a kernel is closed");
+  const std::string times = parameter("u64*", {Kind::Stopwatch}, {});
   // It comes last, with no buffer and no bytes, for plan_prefetches to fill in.
   const std::string prefetch = parameter("snug::Prefetch", {Kind::Prefetch}, {0});
 
@@ -145,8 +146,9 @@ engine::Launch KernelSource::finish(const LaunchShape& shape) {
     launch_.parameters.insert(launch_.parameters.end(), values_[i].begin(), values_[i].end());
   }
   spec_.module = context_.modules.add(fmt::format(
-      "{}\nextern \"C\" __global__ void __launch_bounds__({}, {}) {}({}) {{\n  {}.start();\n{}}}\n", preamble_,
-      shape.threads, shape.min_blocks_per_multiprocessor, spec_.entry, parameters, prefetch, body_));
+      "{}\nextern \"C\" __global__ void __launch_bounds__({}, {}) {}({}) {{\n"
+      "  const snug::Stopwatch stopwatch({});\n  {}.start();\n{}}}\n",
+      preamble_, shape.threads, shape.min_blocks_per_multiprocessor, spec_.entry, parameters, times, prefetch, body_));
   spec_.threads = shape.threads;
   spec_.cluster = shape.cluster;
   spec_.shared_bytes = shape.shared_bytes;

@@ -225,6 +225,33 @@ SNUG_INLINE auto make_hook(LoadConstants load_constants, Load load, Finish finis
   return Hook<Registers, kWidth, LoadConstants, Load, Finish>{load_constants, load, finish};
 }
 
+SNUG_INLINE u32 block_number() { return (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x; }
+SNUG_INLINE u32 block_count() { return gridDim.x * gridDim.y * gridDim.z; }
+
+/// For profiles: notes when the kernel starts and ends, so that it can be timed where it overlaps with its neighbours.
+class Stopwatch {
+ public:
+  SNUG_INLINE explicit Stopwatch(u64* times) : times_(times) {
+    if (times_ != nullptr && block_number() == 0 && threadIdx.x == 0) times_[0] = now();
+  }
+
+  SNUG_INLINE ~Stopwatch() {
+    // The last to end is among the last to start, and more atomics would slow the kernel.
+    constexpr u32 kWatchedBlocks = 160;
+    if (times_ == nullptr || threadIdx.x % 128 != 0 || block_number() + kWatchedBlocks < block_count()) return;
+    atomicMax(times_ + 1, now());
+  }
+
+ private:
+  static SNUG_INLINE u64 now() {
+    u64 nanoseconds;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds)::"memory");
+    return nanoseconds;
+  }
+
+  u64* times_;
+};
+
 /// A constant that a later kernel reads. Each of the first blocks asks L2 for its share.
 struct Prefetch {
   const char* address;
@@ -235,8 +262,8 @@ struct Prefetch {
     constexpr u32 kPieceBytes = 8192;
     constexpr u32 kMostBlocks = 128;
     if (threadIdx.x != blockDim.x - 1 || bytes == 0) return;
-    const u32 blocks = min(gridDim.x * gridDim.y * gridDim.z, kMostBlocks);
-    const u32 block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+    const u32 blocks = min(block_count(), kMostBlocks);
+    const u32 block = block_number();
     if (block >= blocks) return;
     const u32 end = static_cast<u32>(bytes) & ~15U;
 #pragma unroll 1

@@ -130,6 +130,7 @@ BoundLaunch::BoundLaunch(const LaunchSpec& spec, CUfunction function, std::span<
     switch (parameter.kind) {
       case Kind::Pointer: slot.words = {device_address(buffer)}; break;
       case Kind::FaultWord: slot.words = {device_address(fault_word)}; break;
+      case Kind::Stopwatch: slot.words = {}; break;
       case Kind::Prefetch: slot.words = {device_address(buffer), static_cast<std::uint64_t>(own[0])}; break;
       case Kind::Int64: slot.words = {static_cast<std::uint64_t>(own[0])}; break;
       case Kind::Divisor64: slot.words = divisor_constants(own[0], 64); break;
@@ -145,6 +146,12 @@ BoundLaunch::BoundLaunch(const LaunchSpec& spec, CUfunction function, std::span<
       case Kind::TiledMap:
       case Kind::Im2colMap: slot.map = encode_map(parameter, buffer, own); break;
     }
+  }
+}
+
+void BoundLaunch::report_times(CUdeviceptr times) {
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    if (spec_.parameters[i].kind == Kind::Stopwatch) slots_[i].words = {times};
   }
 }
 

@@ -41,6 +41,9 @@ class BoundLaunch {
   bool empty() const { return grid_[0] == 0; }
   const LaunchSpec& spec() const { return spec_; }
 
+  /// Has the kernel write two zeroed 64-bit words there: when it started and when it ended, in nanoseconds.
+  void report_times(CUdeviceptr times);
+
   /// With `dependent`, the kernel may start while the one before it still runs (sm_90 and later).
   void launch(CUstream stream, bool dependent) const;
   /// Valid for as long as this object.

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "cuda/run/graph.h"
+#include "cuda/run/profile.h"
 
 namespace snugrt::cuda {
 namespace {
@@ -49,10 +50,12 @@ class Executable final : public runtime::Executable {
 
   std::unique_ptr<runtime::Recording> record(std::span<const Call> calls, std::uint32_t* fault) const override {
     const CurrentContext current(context_);
-    std::vector<BoundLaunch> launches;
-    launches.reserve(calls.size());
-    for (const Call& call : calls) launches.push_back(bind(call, fault));
-    return std::make_unique<Recording>(*this, launches, fault);
+    return std::make_unique<Recording>(*this, bind(calls, fault), fault);
+  }
+
+  std::vector<double> time(std::span<const Call> calls, runtime::Stream stream, std::uint32_t* fault) const override {
+    const CurrentContext current(context_);
+    return time_in_graph(bind(calls, fault), dependent_launch_, static_cast<CUstream>(stream));
   }
 
  private:
@@ -80,6 +83,13 @@ class Executable final : public runtime::Executable {
 
   BoundLaunch bind(const Call& call, std::uint32_t* fault) const {
     return {specs_[call.launch], functions_[call.launch], call.buffers, call.parameters, fault};
+  }
+
+  std::vector<BoundLaunch> bind(std::span<const Call> calls, std::uint32_t* fault) const {
+    std::vector<BoundLaunch> launches;
+    launches.reserve(calls.size());
+    for (const Call& call : calls) launches.push_back(bind(call, fault));
+    return launches;
   }
 
   CUcontext context_;

@@ -38,6 +38,10 @@ void Graph::update(int position, const BoundLaunch& launch) {
   SNUGRT_CU(cuGraphExecKernelNodeSetParams, executable_, nodes_[position], &parameters);
 }
 
+void Graph::upload(CUstream stream) const {
+  if (executable_ != nullptr) SNUGRT_CU(cuGraphUpload, executable_, stream);
+}
+
 void Graph::replay(CUstream stream) const {
   if (executable_ != nullptr) SNUGRT_CU(cuGraphLaunch, executable_, stream);
 }

@@ -19,6 +19,8 @@ class Graph {
 
   /// Gives one launch other parameters, from the next replay on.
   void update(int position, const BoundLaunch& launch);
+  /// Does now what would slow the first replay.
+  void upload(CUstream stream) const;
   void replay(CUstream stream) const;
 
  private:

@@ -44,7 +44,8 @@ void visit_fields(LaunchSpec& spec, Field field) {
 int Parameter::value_count() const {
   switch (kind) {
     case Kind::Pointer:
-    case Kind::FaultWord: return 0;
+    case Kind::FaultWord:
+    case Kind::Stopwatch: return 0;
     case Kind::TiledMap: return 2 * rank;
     case Kind::Im2colMap: return 2 * rank + 2 * (rank - 2);
     default: return 1;

@@ -33,6 +33,7 @@ struct Parameter {
     Divisor32,  ///< One value, with the constants that divide by it.
     Divisor64,  ///< Likewise.
     FaultWord,  ///< The address of the run's fault word.
+    Stopwatch,  ///< Where a profile wants the kernel's times, or null.
     Prefetch,   ///< The buffer's address and one value, a count of bytes.
     TiledMap,   ///< A byte offset, `rank` extents, then the byte strides of all axes but the first.
     Im2colMap,  ///< The same, then the lower and the upper corner, `rank` - 2 values each.

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "files.h"
 #include "inputs.h"
 #include "profile.h"
 #include "snugrt/memory.h"
@@ -67,11 +68,11 @@ class Stages {
 /// A model that had to be built is then loaded again from the cache, which shows what the build left behind.
 Engine open_in_stages(const std::string& path, const CompileOptions& options, Stages& stages) {
   {
-    Engine engine = open(path, options);
+    Engine engine = open_model(path, options);
     stages.record(engine.cache_hit() ? "load" : "build");
     if (engine.cache_hit() || !options.cache || !options.dump_dir.empty()) return engine;
   }
-  Engine engine = open(path, options);
+  Engine engine = open_model(path, options);
   stages.record("load");
   return engine;
 }

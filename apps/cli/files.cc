@@ -8,7 +8,8 @@
 #include <filesystem>
 #include <memory>
 
-#include "snugrt/error.h"
+#include "signals.h"
+#include "snugrt/progress.h"
 
 namespace snugrt::cli {
 namespace {
@@ -32,12 +33,29 @@ std::string read_file(const std::string& path) {
 }
 
 void write_file(const std::string& path, std::initializer_list<std::string_view> pieces) {
+  const HeldSignals held;
   File file(std::fopen(path.c_str(), "wb"), std::fclose);
   if (!file) fail("write", path);
   for (const std::string_view piece : pieces) {
     if (!piece.empty() && std::fwrite(piece.data(), piece.size(), 1, file.get()) != 1) fail("write", path);
   }
   if (std::fclose(file.release()) != 0) fail("write", path);
+}
+
+Engine open_model(const std::string& path, const CompileOptions& options) {
+  ProgressMeter meter;
+  const ProgressScope scope([&](const Progress& progress) { meter.show(progress); });
+  return open(path, options);
+}
+
+void save_engine(const Engine& engine, const std::string& path, const SaveOptions& options) {
+  const HeldSignals held;
+  ProgressMeter meter;
+  const ProgressScope scope([&](const Progress& progress) {
+    held.check();
+    meter.show(progress);
+  });
+  engine.save(path, options);
 }
 
 void refuse_to_overwrite(const std::string& model, const std::string& output) {

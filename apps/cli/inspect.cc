@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "files.h"
 #include "inputs.h"
 #include "output.h"
 #include "snugrt/snugrt.h"
@@ -76,7 +77,7 @@ ExitStatus check_command(const Arguments& arguments) {
 }
 
 ExitStatus inspect_command(const Arguments& arguments) {
-  const Engine engine = open(arguments.model, without_allocating(compile_options(arguments)));
+  const Engine engine = open_model(arguments.model, without_allocating(compile_options(arguments)));
   Table ports("llll");
   Table weights("llll");
   Table steps("rlll");

@@ -41,13 +41,13 @@ std::vector<Model> open_models(const Arguments& arguments) {
     CompileOptions options = shared;
     if (arguments.models.size() > 1 && !shared.shapes.empty()) {
       options.shapes.clear();
-      const Engine unhinted = open(path, options);
+      const Engine unhinted = open_model(path, options);
       for (const PortInfo& port : unhinted.inputs()) {
         if (shared.shapes.contains(port.name)) options.shapes[port.name] = shared.shapes.at(port.name);
       }
     }
     for (const auto& [name, shape] : options.shapes) unused.erase(name);
-    const Engine engine = open(path, options);
+    const Engine engine = open_model(path, options);
     models.push_back({engine, complete_shapes(engine, options.shapes)});
   }
   if (!unused.empty()) throw Error(fmt::format("none of the models has an input '{}'", unused.begin()->first));

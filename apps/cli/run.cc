@@ -30,7 +30,7 @@ std::string file_name(std::string name, std::set<std::string>& taken) {
 ExitStatus run_command(const Arguments& arguments) {
   prepare_device(arguments);
   const Stopwatch opening;
-  const Engine engine = open(arguments.model, compile_options(arguments));
+  const Engine engine = open_model(arguments.model, compile_options(arguments));
   const double open_seconds = opening.seconds();
   const NamedTensors inputs = read_inputs(engine, arguments.inputs);
   const Stopwatch running;
@@ -69,9 +69,9 @@ ExitStatus build_command(const Arguments& arguments) {
   refuse_to_overwrite(arguments.model, path);
   if (arguments.options.target.empty()) prepare_device(arguments);
   const Stopwatch watch;
-  const Engine engine = open(arguments.model, compile_options(arguments));
+  const Engine engine = open_model(arguments.model, compile_options(arguments));
   const double seconds = watch.seconds();
-  engine.save(path, {.weights = !arguments.strip_weights});
+  save_engine(engine, path, {.weights = !arguments.strip_weights});
   const auto bytes = static_cast<std::int64_t>(std::filesystem::file_size(path));
 
   if (arguments.json) {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "snugrt/error.h"
+#include "snugrt/tensor.h"
 
 namespace snugrt {
 
@@ -42,6 +42,10 @@ SNUGRT_API void set_budget(std::optional<std::int64_t> bytes, std::string_view d
 
 /// Gives idle scratch and idle pages back to the system.
 SNUGRT_API void trim(std::string_view device = "auto");
+
+/// Copies between two tensors of one type and shape, on any devices, and waits for it. Work on either must have
+/// finished.
+SNUGRT_API void copy(const Tensor& from, const Tensor& to);
 
 /// Such as "NVIDIA H100 80GB HBM3".
 SNUGRT_API std::string describe_device(std::string_view device = "auto");

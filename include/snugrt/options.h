@@ -55,8 +55,8 @@ struct RunOptions {
   std::optional<DeviceId> output_device;
   /// Tensors to write into, in the model's order. An empty list, or a default Tensor in it, asks for a new one.
   std::span<const Tensor> outputs;
-  /// Makes the new outputs, in place of SnugRT's own allocator.
-  std::function<Tensor(DType, const Extents&, DeviceId)> allocate_output;
+  /// Makes a new output, given its position in the model, in place of SnugRT's own allocator.
+  std::function<Tensor(std::size_t output, DType, const Extents&, DeviceId)> allocate_output;
   /// Scratch to use in place of the pool's: on the engine's device, 256-byte aligned, of Plan::scratch_bytes or more.
   Tensor scratch;
 };

@@ -7,3 +7,4 @@
 #include "snugrt/engine.h"
 #include "snugrt/host_function.h"
 #include "snugrt/memory.h"
+#include "snugrt/progress.h"

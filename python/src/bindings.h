@@ -2,11 +2,23 @@
 
 #include <nanobind/nanobind.h>
 
+#include "snugrt/progress.h"
 #include "snugrt/tensor.h"
 
 namespace snugrt::python {
 
 namespace nb = nanobind;
+
+/// For long work: releases the GIL, shows progress, and lets Ctrl-C raise KeyboardInterrupt.
+class Interruptible {
+  nb::gil_scoped_release unlocked_;
+  ProgressMeter meter_;
+  ProgressScope scope_{[this](const Progress& progress) {
+    meter_.show(progress);
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }};
+};
 
 /// Shows the memory of a Tensor, a DLPack capsule or a dense array, and keeps it alive.
 Tensor to_tensor(nb::handle source);

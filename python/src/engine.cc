@@ -23,7 +23,7 @@ class FrameworkOutputs {
  public:
   explicit FrameworkOutputs(nb::handle allocate) : allocate_(allocate) {}
 
-  Tensor make(DType dtype, const Extents& shape, DeviceId device) {
+  Tensor make(std::size_t /*output*/, DType dtype, const Extents& shape, DeviceId device) {
     const nb::gil_scoped_acquire locked;
     const nb::object gpu = device.is_cpu() ? nb::none() : nb::cast(device.ordinal);
     const nb::object made = allocate_(name_of(dtype), to_tuple(shape), gpu);
@@ -71,13 +71,13 @@ std::vector<KernelTime> profile(const Engine& engine, const nb::dict& inputs) {
 void refit(Engine& engine, const nb::dict& weights) {
   std::vector<Tensor> keep_alive;
   const NamedTensors named = lend_tensors(weights, keep_alive);
-  const nb::gil_scoped_release unlocked;
+  const Interruptible work;
   engine.refit(named);
 }
 
 Engine compile_bytes(const nb::bytes& onnx, const CompileOptions& options) {
   const Tensor held = to_tensor(onnx);
-  const nb::gil_scoped_release unlocked;
+  const Interruptible work;
   return compile(std::span(held.as<const std::byte>(), held.bytes()), options, held.owner());
 }
 
@@ -102,6 +102,7 @@ void bind_options(nb::module_& module) {
 
 void bind_engine(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> unlocked;
+  const nb::call_guard<Interruptible> interruptible;
   bind_options(module);
   nb::class_<Engine>(module, "Engine")
       .def("run", run, "inputs"_a, "stream"_a = nb::none(), "allocate"_a = nb::none())
@@ -109,13 +110,13 @@ void bind_engine(nb::module_& module) {
       .def("refit", refit)
       .def(
           "save", [](const Engine& self, const std::string& path, bool weights) { self.save(path, {weights}); },
-          unlocked)
+          interruptible)
       .def(
           "device", [](const Engine& self) { return self.device().name(); }, unlocked)
       .def("synchronize", &Engine::synchronize, unlocked)
       .def("plan", &Engine::plan, unlocked)
       .def("sleep", &Engine::sleep, unlocked)
-      .def("wake", &Engine::wake, unlocked)
+      .def("wake", &Engine::wake, interruptible)
       .def("asleep", &Engine::asleep, unlocked)
       .def("name", &Engine::name, unlocked)
       .def("target", &Engine::target, unlocked)
@@ -126,10 +127,11 @@ void bind_engine(nb::module_& module) {
       .def("outputs", &Engine::outputs, unlocked)
       .def("weights", &Engine::weights, unlocked)
       .def("steps", &Engine::steps, unlocked);
-  module.def("compile_file", nb::overload_cast<const std::string&, const CompileOptions&>(&compile), unlocked);
+  module.def("compile_file", nb::overload_cast<const std::string&, const CompileOptions&>(&compile), interruptible);
   module.def("compile_bytes", compile_bytes);
   module.def(
-      "load", [](const std::string& path, const CompileOptions& options) { return load(path, options); }, unlocked);
+      "load", [](const std::string& path, const CompileOptions& options) { return load(path, options); },
+      interruptible);
 }
 
 }  // namespace snugrt::python

@@ -6,10 +6,12 @@
 #include "base/process.h"
 #include "compiler/compile.h"
 #include "cpu/emit/target.h"
+#include "cuda/emit/target.h"
 #include "engine/cache.h"
 #include "engine/program_codec.h"
 #include "ir/serialize.h"
 #include "runtime/geometry.h"
+#include "snugrt/cache.h"
 
 namespace snugrt::api {
 namespace {
@@ -22,6 +24,24 @@ compiler::Precision precision_named(const std::string& name) {
   if (name == "bf16") return Bf16;
   if (name == "fp8") return Fp8;
   fail("unknown precision '{}'; the choices are fp32, fp16, bf16 and fp8", name);
+}
+
+/// For the options' target or, if they name none, their device. Throws Error for an unknown name.
+std::unique_ptr<compiler::Target> make_target(const CompileOptions& options) {
+  const DeviceId device = options.target.empty() ? DeviceId::parse(options.device) : DeviceId{};
+  if (options.target.empty() ? device.is_cpu() : options.target == "cpu") return cpu::make_target();
+  if (!options.target.empty()) return cuda::make_target(cuda::gpu_named(options.target));
+  const auto allocate = [device, owner = options.name](std::int64_t bytes) {
+    runtime::ManagedDevice& gpu = managed_device(device);
+    auto block =
+        std::make_shared<memory::Block>(gpu.allocate_temporary(bytes, gpu.ledger().open_account(owner, "tuning")));
+    return std::shared_ptr<std::byte>(block->data(), [block, &gpu](std::byte* /*address*/) {
+      *block = {};
+      gpu.ledger().trim();
+    });
+  };
+  const std::string folder = !options.cache ? "" : options.cache_dir.empty() ? default_cache_dir() : options.cache_dir;
+  return cuda::make_target(cuda::gpu_at(device.ordinal), {options.tuning_seconds, folder, allocate});
 }
 
 std::string target_for(const CompileOptions& options) {

@@ -6,11 +6,8 @@
 
 #include "base/error.h"
 #include "base/process.h"
-#include "cpu/emit/target.h"
 #include "cpu/run/device.h"
-#include "cuda/emit/target.h"
 #include "cuda/run/device.h"
-#include "snugrt/cache.h"
 #include "snugrt/memory.h"
 
 namespace snugrt {
@@ -50,23 +47,6 @@ runtime::ManagedDevice& named(std::string_view name) { return api::managed_devic
 
 runtime::ManagedDevice& api::managed_device(DeviceId id) { return open_device(id).managed; }
 
-std::unique_ptr<compiler::Target> api::make_target(const CompileOptions& options) {
-  const DeviceId device = options.target.empty() ? DeviceId::parse(options.device) : DeviceId{};
-  if (options.target.empty() ? device.is_cpu() : options.target == "cpu") return cpu::make_target();
-  if (!options.target.empty()) return cuda::make_target(cuda::gpu_named(options.target));
-  const auto allocate = [device, owner = options.name](std::int64_t bytes) {
-    runtime::ManagedDevice& gpu = managed_device(device);
-    auto block =
-        std::make_shared<memory::Block>(gpu.allocate_temporary(bytes, gpu.ledger().open_account(owner, "tuning")));
-    return std::shared_ptr<std::byte>(block->data(), [block, &gpu](std::byte* /*address*/) {
-      *block = {};
-      gpu.ledger().trim();
-    });
-  };
-  const std::string folder = !options.cache ? "" : options.cache_dir.empty() ? default_cache_dir() : options.cache_dir;
-  return cuda::make_target(cuda::gpu_at(device.ordinal), {options.tuning_seconds, folder, allocate});
-}
-
 void api::refuse_after_fork() {
   check(!is_forked_child(),
         "SnugRT was in use before this process was forked, and its threads and GPU context do not survive a fork; "
@@ -97,11 +77,17 @@ Tensor Tensor::allocate(DType dtype, Extents shape, DeviceId device) {
 Tensor Tensor::to(DeviceId device) const {
   check(static_cast<bool>(*this), "a default-constructed tensor cannot be copied to a device");
   if (device == device_) return *this;
-  Tensor copy = allocate(dtype_, shape_, device);
-  runtime::Device& gpu = *open_device(device.is_cpu() ? device_ : device).device;
-  if (bytes_ > 0) gpu.copy(copy.as<std::byte>(), as<std::byte>(), bytes_, nullptr);
-  gpu.synchronize(nullptr);
-  return copy;
+  Tensor result = allocate(dtype_, shape_, device);
+  copy(*this, result);
+  return result;
+}
+
+void copy(const Tensor& from, const Tensor& to) {
+  check(from && to && from.dtype() == to.dtype() && from.shape() == to.shape(), "cannot copy {} {} into {} {}",
+        name_of(from.dtype()), runtime::to_string(from.shape()), name_of(to.dtype()), runtime::to_string(to.shape()));
+  runtime::Device& device = *open_device(to.device().is_cpu() ? from.device() : to.device()).device;
+  if (from.bytes() > 0) device.copy(to.as<std::byte>(), from.as<std::byte>(), from.bytes(), nullptr);
+  device.synchronize(nullptr);
 }
 
 MemoryReport memory_report(std::string_view device) { return named(device).ledger().report(); }

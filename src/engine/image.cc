@@ -10,6 +10,7 @@
 #include "base/flat.h"
 #include "base/mapped_file.h"
 #include "engine/manifest_generated.h"
+#include "snugrt/progress.h"
 
 namespace snugrt::engine {
 namespace {
@@ -131,6 +132,7 @@ Digest digest_of_contents(const Bytes& bytes) {
 void seal(std::span<Weight> weights, bool recheck) {
   for (Weight& weight : weights) {
     if (!weight.bytes || (weight.digest && !recheck)) continue;
+    ProgressScope::report("reading weights");
     check_unchanged(weight.bytes->span());
     const Digest digest = digest_of_contents(*weight.bytes);
     check(weight.digest.value_or(digest) == digest,
@@ -161,7 +163,10 @@ void write_image(const std::string& path, const Image& image, bool with_weights,
   const auto append = [&](const Bytes& section) {
     const std::size_t start = section_start(end);
     file.write(end, std::span<const std::byte>(std::array<std::byte, kSectionAlignment>{}).first(start - end));
-    for_each_piece(section.span(), [&](auto piece, std::size_t offset) { file.write(start + offset, piece); });
+    for_each_piece(section.span(), [&](auto piece, std::size_t offset) {
+      ProgressScope::report("saving");
+      file.write(start + offset, piece);
+    });
     check_unchanged(section.span());
     end = start + section.size();
   };

@@ -1,75 +1,17 @@
 #include "ops/detection.h"
 
-#include <algorithm>
 #include <array>
-#include <cmath>
 #include <limits>
 
-#include "base/error.h"
 #include "ops/elementwise.h"
+#include "ops/host_functions.h"
 #include "ops/rearrange.h"
 #include "ops/values.h"
 #include "ops/views.h"
-#include "snugrt/host_function.h"
 #include "sym/shape.h"
 
 namespace snugrt::ops {
 namespace {
-
-constexpr char kFunctionName[] = "snugrt.non_max_suppression";
-
-struct Box {
-  std::array<float, 2> low;
-  std::array<float, 2> high;
-
-  float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
-};
-
-bool overlaps(const Box& a, const Box& b, float threshold) {
-  float shared = 1;
-  for (int k = 0; k < 2; ++k) shared *= std::max(std::min(a.high[k], b.high[k]) - std::max(a.low[k], b.low[k]), 0.0F);
-  return shared > 0 && shared / (a.area() + b.area() - shared) > threshold;
-}
-
-/// Inputs: corners [B, N, 4], scores [B, C, N], and the overlap and score thresholds [2]. Outputs: the positions in
-/// the scores of the boxes kept, with room for [B, C, limit], and their number.
-void suppress(std::string_view /*attributes*/, std::span<const HostTensor> inputs,
-              std::span<const HostTensor> outputs) {
-  const std::vector<std::int64_t>& shape = inputs[1].shape;
-  const std::int64_t boxes = shape[2];
-  const std::int64_t limit = outputs[0].shape[2];
-  const float overlap_threshold = inputs[2].as<float>()[0];
-  const float score_threshold = inputs[2].as<float>()[1];
-  check(overlap_threshold >= 0 && overlap_threshold <= 1, "the overlap threshold {} is not in [0, 1]",
-        overlap_threshold);
-
-  std::int64_t count = 0;
-  std::vector<std::int64_t> candidates;
-  std::vector<Box> kept;
-  for (std::int64_t row = 0; row < shape[0] * shape[1]; ++row) {
-    const float* scores = inputs[1].as<float>() + row * boxes;
-    const Box* corners = inputs[0].as<Box>() + row / shape[1] * boxes;
-    candidates.clear();
-    kept.clear();
-    for (std::int64_t box = 0; box < boxes; ++box) {
-      if (!(scores[box] <= score_threshold) && !std::isnan(scores[box])) candidates.push_back(box);
-    }
-    // A heap, since the limit is usually reached long before the last candidate.
-    const auto worse = [&](std::int64_t a, std::int64_t b) {
-      return scores[a] != scores[b] ? scores[a] < scores[b] : a > b;
-    };
-    std::make_heap(candidates.begin(), candidates.end(), worse);
-    for (; !candidates.empty() && std::ssize(kept) < limit; candidates.pop_back()) {
-      std::pop_heap(candidates.begin(), candidates.end(), worse);
-      const Box& best = corners[candidates.back()];
-      if (std::any_of(kept.begin(), kept.end(), [&](const Box& b) { return overlaps(best, b, overlap_threshold); }))
-        continue;
-      kept.push_back(best);
-      outputs[0].as<std::int64_t>()[count++] = row * boxes + candidates.back();
-    }
-  }
-  *outputs[1].as<std::int64_t>() = count;
-}
 
 /// Each box as its low corner, then its high one.
 Value ordered_corners(Value boxes, bool centered) {
@@ -98,7 +40,7 @@ Value non_max_suppression(Value boxes, Value scores, const SuppressionOptions& o
                                  0);
   const Shape room = with(scores.shape(), 2, sym::clamp(options.max_per_class, 0, scores.dim(2)));
   const std::vector<Value> results =
-      graph.add(ir::HostCall{kFunctionName},
+      graph.add(ir::HostCall{kSuppressionFunction},
                 std::array{ordered_corners(boxes, options.centered), convert(scores, DType::F32), thresholds},
                 {{DType::I64, room}, {DType::I64, {}}}, {});
 
@@ -110,7 +52,5 @@ Value non_max_suppression(Value boxes, Value scores, const SuppressionOptions& o
     return select(column < 1, point.index(index[0]), select(column < 2, point.index(index[1]), point.index(index[2])));
   });
 }
-
-void register_suppression_function() { register_host_function(kFunctionName, suppress); }
 
 }  // namespace snugrt::ops

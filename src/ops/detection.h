@@ -16,6 +16,4 @@ struct SuppressionOptions {
 /// I64 rows of (batch entry, class, box), the best of each class first.
 Value non_max_suppression(Value boxes, Value scores, const SuppressionOptions& options);
 
-void register_suppression_function();
-
 }  // namespace snugrt::ops

@@ -1,27 +1,19 @@
 #include "ops/random.h"
 
 #include <numbers>
-#include <random>
 #include <string>
 
 #include "ops/elementwise.h"
+#include "ops/host_functions.h"
 #include "ops/rearrange.h"
 #include "ops/reduce.h"
 #include "ops/values.h"
-#include "snugrt/host_function.h"
 #include "sym/shape.h"
 
 namespace snugrt::ops {
 namespace {
 
-constexpr char kFunctionName[] = "snugrt.entropy";
 constexpr int kFractionBits = 24;
-
-void draw_key(std::string_view /*attributes*/, std::span<const HostTensor> /*inputs*/,
-              std::span<const HostTensor> outputs) {
-  std::random_device source;
-  *outputs[0].as<std::uint64_t>() = std::uniform_int_distribution<std::uint64_t>()(source);
-}
 
 /// The output function of Steele, Lea and Flood's SplitMix64.
 Scalar mixed(Scalar z) {
@@ -33,7 +25,7 @@ Scalar mixed(Scalar z) {
 /// `function` gets two independent numbers in [0, 1).
 Value draw(GraphBuilder& graph, const Shape& shape, Seed seed, Scalar (*function)(const Scalar&, const Scalar&)) {
   // The attributes keep two draws from being shared as one node.
-  const ir::HostCall entropy{kFunctionName, std::to_string(graph.graph().types.size())};
+  const ir::HostCall entropy{kEntropyFunction, std::to_string(graph.graph().types.size())};
   const Value key = seed ? from_expr(graph, *seed) : graph.add(entropy, {}, ir::TensorType{DType::I64, {}});
   return map(graph, DType::F32, shape, [&](Point& point) {
     const Scalar position = convert(point.index(sym::flatten(point.at(), shape) + 1), DType::U64);
@@ -69,7 +61,5 @@ Value random_classes(Value logits, const Expr& samples, Seed seed) {
     return convert(point.load(running, {point.at()[0], point.inner()[0]}) <= target, DType::I64);
   });
 }
-
-void register_entropy_function() { register_host_function(kFunctionName, draw_key); }
 
 }  // namespace snugrt::ops

@@ -18,6 +18,4 @@ Value random_normal(GraphBuilder& graph, const Shape& shape, Seed seed);
 /// I64 [B, samples]: classes drawn by the softmax of logits[B, classes].
 Value random_classes(Value logits, const Expr& samples, Seed seed);
 
-void register_entropy_function();
-
 }  // namespace snugrt::ops

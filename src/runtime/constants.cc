@@ -4,6 +4,7 @@
 
 #include "engine/program_codec.h"
 #include "runtime/packer.h"
+#include "snugrt/progress.h"
 
 namespace snugrt::runtime {
 namespace {
@@ -59,7 +60,10 @@ void Constants::wake(std::span<const engine::Weight> weights, Device& cpu) {
   awake_ = true;
   try {
     Packer packer(cpu, weights);
+    double done = 0;
     for (Resident& resident : residents_) {
+      ProgressScope::report("loading weights", done / bytes_);
+      done += resident.bytes;
       resident.hold.wake(
           account_, [&](std::byte* to) { packer.pack(program_.constants[resident.constant], to, device_.device()); });
     }

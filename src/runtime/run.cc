@@ -104,7 +104,8 @@ Tensor Run::destination(std::size_t output, const Extents& shape) const {
   const DType dtype = program_.outputs[output].dtype;
   const bool supplied = !options_.outputs.empty() && options_.outputs[output];
   if (supplied || options_.allocate_output) {
-    Tensor tensor = supplied ? options_.outputs[output] : options_.allocate_output(dtype, shape, output_device_);
+    Tensor tensor =
+        supplied ? options_.outputs[output] : options_.allocate_output(output, dtype, shape, output_device_);
     check_supplied(output, tensor, shape);
     return tensor;
   }

@@ -15,7 +15,11 @@ TOLERANCE = 1e-4
 
 full_size = pytest.mark.parametrize(
     "model",
-    [pytest.param(Model(name), id=name, marks=pytest.mark.full_size) for name in SIGNATURES],
+    [
+        # MiniLM needs no export, so it always runs.
+        pytest.param(Model(name), id=name, marks=() if name == "minilm" else pytest.mark.full_size)
+        for name in SIGNATURES
+    ],
 )
 tiny = pytest.mark.parametrize("name", ["resnet50", "bert", "vit"])
 

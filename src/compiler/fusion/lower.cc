@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "compiler/fusion/kernel_builder.h"
+#include "snugrt/progress.h"
 #include "sym/shape.h"
 
 namespace snugrt::compiler {
@@ -99,6 +100,7 @@ class Lowering {
 
   void lower(const ir::Block& block) {
     for (const ir::Node& node : block.nodes) {
+      ProgressScope::report("compiling");
       const std::string& source = graph_.sources[node.source];
       if (const auto* require = node.as<ir::Require>()) {
         engine::Require step{require->condition,

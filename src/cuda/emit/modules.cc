@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "base/shared_library.h"
+#include "snugrt/progress.h"
 
 namespace snugrt::cuda {
 namespace {
@@ -99,7 +100,17 @@ void Modules::compile(std::span<const int> numbers) {
         }
       });
     }
-    for (std::future<void>& worker : workers) worker.get();
+    try {
+      for (std::future<void>& worker : workers) {
+        while (worker.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
+          ProgressScope::report("compiling kernels", std::min(1.0, static_cast<double>(next) / queue.size()));
+        }
+        worker.get();
+      }
+    } catch (...) {
+      next = queue.size();
+      throw;
+    }
   }
   trim_heap();
 }

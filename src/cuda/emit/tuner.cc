@@ -1,10 +1,7 @@
 #include "cuda/emit/tuner.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
 #include <fstream>
 #include <map>
 #include <thread>
@@ -18,6 +15,7 @@
 #include "cuda/emit/launch_timer.h"
 #include "cuda/emit/product_cost.h"
 #include "cuda/emit/product_source.h"
+#include "snugrt/progress.h"
 
 namespace snugrt::cuda {
 namespace {
@@ -65,16 +63,17 @@ class Tuner {
     for (double spent = 0, last_round = 0; spent + last_round < tuning_.seconds;) {
       const std::vector<Candidate> round = next_round();
       if (round.empty()) break;
-      show_progress(spent / tuning_.seconds);
       std::vector<int> modules;
       modules.reserve(round.size());
       for (const Candidate& candidate : round) modules.push_back(decode_launch(candidate.launch.code).module);
       context_.modules.compile(modules);
-      for (const Candidate& candidate : round) time(candidate);
+      for (const Candidate& candidate : round) {
+        ProgressScope::report("tuning", spent / tuning_.seconds);
+        time(candidate);
+      }
       const std::chrono::duration<double> now = std::chrono::steady_clock::now() - start;
       last_round = now.count() - std::exchange(spent, now.count());
     }
-    if (shows_progress_) std::fputs("\r\033[K", stderr);
     TunedTactics tuned;
     for (const auto& [name, search] : searches_) tuned[name] = search.tactics[search.best];
     return tuned;
@@ -178,18 +177,11 @@ class Tuner {
     }
   }
 
-  void show_progress(double fraction) const {
-    constexpr int kWidth = 30;
-    if (shows_progress_)
-      fmt::print(stderr, "\rtuning [{:{}}]", std::string(static_cast<int>(fraction * kWidth), '#'), kWidth);
-  }
-
   Context& context_;
   const Tuning& tuning_;
   std::map<std::string, Search> searches_;  ///< By problem.
   std::shared_ptr<std::byte> memory_;
   std::int64_t memory_bytes_ = 0;
-  bool shows_progress_ = isatty(STDERR_FILENO) != 0;
 };
 
 }  // namespace

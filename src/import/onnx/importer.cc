@@ -11,6 +11,7 @@
 #include "ops/rearrange.h"
 #include "ops/values.h"
 #include "ops/views.h"
+#include "snugrt/progress.h"
 
 namespace snugrt::onnx {
 namespace {
@@ -101,6 +102,7 @@ Items Importer::run_in(Scope scope, const Graph& graph, const Items& arguments) 
 
 Items Importer::run_nodes(Scope& scope, Nodes nodes, const std::vector<ValueInfo>& outputs) {
   for (std::size_t next = 0; next < nodes.size(); ++next) {
+    ProgressScope::report("importing");
     try {
       run_node(scope, *nodes[next]);
     } catch (const RanksDiffer& differ) {

@@ -199,7 +199,7 @@ TEST(Executor, ACallersScratchAndOutputsReplaceItsOwn) {
   chain.gpu.maps_until_full = 0;
   EXPECT_EQ(chain.run(x, {.outputs = {&y, 1}, .scratch = scratch}).data(), y.data());
   EXPECT_EQ(words_of(y), Chain::expected(kWidth, 4));
-  const auto allocate = [&](DType, const Extents&, DeviceId) -> const Tensor& { return y; };
+  const auto allocate = [&](std::size_t, DType, const Extents&, DeviceId) -> const Tensor& { return y; };
   EXPECT_EQ(chain.run(x, {.allocate_output = allocate, .scratch = scratch}).data(), y.data());
   EXPECT_THROW(chain.run(x, {.outputs = {&x, 1}, .scratch = scratch}), Error);
   EXPECT_THROW(chain.run(x, {.outputs = {&scratch, 1}}), Error);

@@ -73,14 +73,15 @@ std::string obtain_program(engine::Image& image, const ir::Graph& graph, const C
   for (engine::Weight& weight : image.weights) {
     if (weight.baked) engine::seal({&weight, 1}, /*recheck=*/false);
   }
+  check(options.tuning_seconds >= 0, "the time for tuning cannot be {}", options.tuning_seconds);
+  image.tuning_seconds = options.target.empty() && image.target != "cpu" ? options.tuning_seconds : 0;
   image.build = build_identity();
   const engine::CacheSlot slot(options.cache_dir, image);
   const bool use_cache = options.cache && options.dump_dir.empty();
   std::string miss_reason = "the cache is not in use";
-  // A cached program may not have been tuned. The tuner has a cache of its own, and goes on from there.
-  if (options.tuning_seconds > 0) miss_reason = "tuning was asked for";
-  if (const auto program = use_cache && options.tuning_seconds <= 0 ? slot.find(miss_reason) : std::nullopt) {
-    image.program = *program;
+  if (const auto entry = use_cache ? slot.find(miss_reason) : std::nullopt) {
+    image.program = entry->program;
+    image.tuning_seconds = entry->tuning_seconds;
     return {};
   }
   image.program = engine::encode(compiler::compile(graph, *make_target(options), *cpu::make_target(), compiling));

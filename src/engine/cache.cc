@@ -107,15 +107,19 @@ CacheSlot::CacheSlot(const std::string& cache_dir, const Image& image) : image_(
   path_ = fmt::format("{}/{}.snug", folder_, key_.hex());
 }
 
-std::optional<Bytes> CacheSlot::find(std::string& miss_reason) const {
+std::optional<Image> CacheSlot::find(std::string& miss_reason) const {
   std::error_code ignored;
-  const std::optional<Image> entry = read_if_sound(path_);
+  std::optional<Image> entry = read_if_sound(path_);
   if (!entry) {
     miss_reason = fs::exists(path_, ignored) ? "the cache entry was damaged" : explain_miss();
     return std::nullopt;
   }
+  if (entry->tuning_seconds < image_.tuning_seconds) {
+    miss_reason = "this graph was cached with less tuning";
+    return std::nullopt;
+  }
   fs::last_write_time(path_, fs::file_time_type::clock::now(), ignored);
-  return entry->program;
+  return entry;
 }
 
 std::string CacheSlot::explain_miss() const {

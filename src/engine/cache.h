@@ -15,8 +15,8 @@ class CacheSlot {
   /// `image` needs all but its program. Its baked weights are sealed.
   CacheSlot(const std::string& cache_dir, const Image& image);
 
-  /// The stored program, or none and the reason.
-  std::optional<Bytes> find(std::string& miss_reason) const;
+  /// The entry, if it was tuned for at least as long as the image asks; else none and the reason.
+  std::optional<Image> find(std::string& miss_reason) const;
   /// Stores the image's program, and keeps the cache near its size limit.
   void store() const;
 

@@ -95,6 +95,7 @@ Image parse(const Bytes& file) {
       .graph = copy_of(sections.next(*manifest->graph(), "its graph")),
       .program = copy_of(sections.next(*manifest->program(), "its program")),
       .weights = flat::read_each(manifest->weights(), [&](const auto* w) { return read_weight(*w, sections); }),
+      .tuning_seconds = manifest->tuning_seconds(),
   };
   check(sections.at_end(), "it is corrupted: there are bytes after its end");
   return image;
@@ -117,8 +118,9 @@ Bytes manifest_of(const Image& image, bool with_weights) {
   const stored::Section program(image.program.size(), to_stored(digest_of_contents(image.program)));
   const auto name = out.CreateString(image.name);
   const auto precision = out.CreateString(image.settings.precision);
-  return flat::finish(out, stored::CreateManifest(out, name, precision, shapes, image.settings.fusion,
-                                                  out.CreateString(image.target), &build, &graph, &program, weights));
+  return flat::finish(
+      out, stored::CreateManifest(out, name, precision, shapes, image.settings.fusion, out.CreateString(image.target),
+                                  &build, &graph, &program, weights, image.tuning_seconds));
 }
 
 }  // namespace

@@ -39,6 +39,7 @@ struct Image {
   Bytes graph;    ///< See ir::serialize.
   Bytes program;  ///< See engine::encode.
   std::vector<Weight> weights;
+  double tuning_seconds = 0;  ///< What the build of `program` was allowed.
 };
 
 /// Reads a piece at a time, and leaves no mapped page resident.

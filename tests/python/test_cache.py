@@ -155,3 +155,10 @@ def test_an_engine_can_be_saved_over_its_own_file(stack, tmp_path):
     for _ in range(2):
         engine.save(path)
     stack.check(snugrt.load(path, "cpu"))
+
+
+def test_a_tuned_entry_serves_requests_for_no_more_tuning(stack, cache, device):
+    def hits(seconds):
+        return snugrt.compile(stack.path, device, cache_dir=cache, tuning_seconds=seconds).cache_hit
+
+    assert [hits(seconds) for seconds in (0, 0.2, 0.2, 0)] == [False, device == "cpu", True, True]

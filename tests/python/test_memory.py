@@ -243,6 +243,23 @@ def test_a_model_twice_the_budget_streams_and_gives_the_same_bits(heavy, device)
         heavy.check(engine)
 
 
+def test_streaming_keeps_the_resident_set_within_the_budget(heavy):
+    script = """
+snugrt.set_budget("24MiB", "cpu")
+engine = snugrt.compile(sys.argv[1], "cpu", shapes={"x": (5, 512)})
+x = {"x": np.ones((5, 512), np.float32)}
+engine.run(x)
+engine.sleep()
+start = status("VmRSS")
+engine.wake()
+with open("/proc/self/clear_refs", "w") as file:
+    file.write("5")  # Resets the peak.
+engine.run(x)
+report(peak=status("VmHWM") - start)
+"""
+    assert in_new_process(script, heavy.path)["peak"] < 26 * MIB
+
+
 def test_attention_needs_memory_in_proportion_to_length(write_model, device):
     path = write_model(
         """attention (float[1, 4, n, 64] q, float[1, 4, n, 64] k, float[1, 4, n, 64] v)

@@ -1,16 +1,18 @@
-"""Two more scenarios: how well the plan predicts memory, and what streaming weights costs."""
+"""More scenarios: how well the plan predicts, and what streaming and a large build cost."""
 
 from __future__ import annotations
 
 import functools
+import resource
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench.measure import MIB, median_seconds
+from bench.measure import MIB, Footprint, median_seconds
 from bench.models import Model
 from bench.processes import Process, export_all
 from bench.table import print_table
@@ -26,13 +28,13 @@ def _planned_and_measured(path: Path, feeds: list[Any], device: str) -> Iterator
     for arrays in feeds:
         # Asleep, the process holds only its fixed overhead. What a run maps stays mapped.
         engine.sleep()
-        before = snugrt.memory(device).process_bytes
+        before = Footprint.now(device)
         engine.wake()
         inputs = {name: snugrt.tensor(array, device) for name, array in arrays.items()}
         for _ in range(3):
             engine.run(inputs)
         plan = engine.plan({name: array.shape for name, array in arrays.items()})
-        measured = snugrt.memory(device).process_bytes - before
+        measured = (Footprint.now(device) - before).on(device) * MIB
         measured += plan.input_bytes if device == "cpu" else 0  # They were there already.
         del inputs
         figures = (plan.peak_bytes, measured, measured - plan.peak_bytes)
@@ -58,6 +60,7 @@ LAYERS = 64
 
 
 def _write_layers(path: Path, width: int, dtype: str) -> None:
+    """The weights go to a file beside the model, one at a time."""
     import onnx.parser
 
     tensor = f"{'float' if dtype == 'float32' else dtype}[rows, {width}]"
@@ -66,9 +69,39 @@ def _write_layers(path: Path, width: int, dtype: str) -> None:
         <ir_version: 9, opset_import: ["": 20]>
         layers ({tensor} h0) => ({tensor} h{LAYERS}) {{ {" ".join(nodes)} }}""")
     weight = (np.random.default_rng(0).standard_normal((width, width)) / width**0.5).astype(dtype)
-    for i in range(LAYERS):
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.roll(weight, i), f"w{i}"))
+    data_type = onnx.helper.np_dtype_to_tensor_dtype(weight.dtype)
+    with path.with_name("weights").open("wb") as file:
+        for i in range(LAYERS):
+            stored = model.graph.initializer.add(
+                name=f"w{i}", dims=weight.shape, data_type=data_type
+            )
+            stored.data_location = onnx.TensorProto.EXTERNAL
+            stored.external_data.add(key="location", value="weights")
+            stored.external_data.add(key="offset", value=str(file.tell()))
+            file.writelines((weight[i:].data, weight[:i].data))
     onnx.save(model, path)
+
+
+def _build_large(path: Path, device: str) -> Iterator[list[str]]:
+    import snugrt
+
+    snugrt.describe_device(device)
+    before, start = Footprint.now(device), time.perf_counter()
+    engine = snugrt.compile(path, device, cache=False)
+    seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024 - before.resident
+    weights = snugrt.memory(engine.device).used_bytes / MIB
+    beyond = peak - (weights if device == "cpu" else 0)
+    yield [f"{weights:.0f}", f"{beyond:.0f}", f"{seconds:.1f}"]
+
+
+def large_build(device: str, jobs: int) -> None:
+    """Building a model of 4 GiB, whose largest tensor has 64 MiB."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "layers.onnx")
+        _write_layers(path, 4096, "float32")
+        row = Process(_build_large, path, device).result()
+    print_table(["Weights on the device", "Peak host RSS beyond them", "Seconds"], [row])
 
 
 def _time_streaming(device: str) -> Iterator[list[list[str]]]:

@@ -8,7 +8,11 @@ from __future__ import annotations
 import gc
 import itertools
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +23,13 @@ from bench.measure import MIB, Footprint
 from bench.models import Model
 from bench.processes import Process, export_all
 from bench.table import print_table
+from bench.workloads import WORKLOADS
 
 PEER = {"cpu": "onnxruntime", "cuda": "eager"}
+
+
+def _model(name: str, device: str) -> Model:
+    return next(w.model for w in WORKLOADS[device] if w.model.name == name)
 
 
 def _baseline(runner: str, device: str) -> Footprint:
@@ -35,7 +44,11 @@ def _baseline(runner: str, device: str) -> Footprint:
 
 def _cells(growth: Footprint, device: str) -> list[str]:
     figures = [growth.resident, growth.private, *([growth.device] if device == "cuda" else [])]
-    return [f"{figure:.0f}" for figure in figures]
+    return [f"{figure:.1f}" for figure in figures]
+
+
+def _each(growth: Footprint, count: int) -> Footprint:
+    return Footprint(growth.resident / count, growth.private / count, growth.device / count)
 
 
 def _columns(device: str) -> list[str]:
@@ -47,31 +60,61 @@ def _hold_all(models: list[Model], runner: str, device: str) -> Iterator[list[Fo
     before, held, growth = _baseline(runner, device), [], []
     for model in models:
         held.append(runners.factory(runner, device)(model, inputs, device))
-        for _ in range(3):
+        for _ in range(2):  # A second run may record a graph, or a pattern of allocations.
             held[-1].run()
         gc.collect()
         growth.append(Footprint.now(device) - before)
     yield growth
 
 
+def _further_context(model: Model, device: str) -> Iterator[Footprint]:
+    """What stays of each run that overlaps with others, once its scratch has gone back."""
+    import snugrt
+
+    threads = 8
+    engine = snugrt.compile(model.onnx(), device, shapes={"x": model.shape})
+    inputs = {name: snugrt.tensor(array, device) for name, array in model.inputs().items()}
+    together = threading.Barrier(threads)
+
+    def work(turn: AbstractContextManager[object]) -> None:
+        together.wait()
+        for _ in range(1 if device == "cpu" else 100):
+            with turn:
+                engine.run(inputs)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, threads * [threading.Lock()]))
+        snugrt.trim(device)
+        before = Footprint.now(device)
+        list(pool.map(work, threads * [nullcontext()]))
+        scratch = sum(row.bytes for row in snugrt.memory(device).rows if row.purpose == "scratch")
+        contexts = scratch // engine.plan().scratch_bytes
+        snugrt.trim(device)
+        yield _each(Footprint.now(device) - before, contexts - 1)
+
+
 def ten_models(device: str, jobs: int) -> None:
     """Ten 512x512 segmentation models with different weights, all loaded and run in turn."""
     rows = []
     for name in ("lraspp", "deeplabv3"):
-        models = [Model(name, half=device == "cuda", seed=0, variant=n) for n in range(10)]
+        models = [replace(_model(name, device), variant=n) for n in range(10)]
         export_all(models[:1], jobs)
         export_all(models, jobs)
         for runner in ("snugrt", PEER[device]):
             growth = Process(_hold_all, models, runner, device).result()
             for count in (1, 10):
                 rows.append([name, runner, str(count), *_cells(growth[count - 1], device)])
+            further = _each(growth[9] - growth[0], 9)
+            rows.append([name, runner, "each further", *_cells(further, device)])
+    context = Process(_further_context, _model("lraspp", device), device).result()
+    rows.append(["lraspp", "snugrt", "a further context", *_cells(context, device)])
     print_table(["Model", "Runner", "Loaded", *_columns(device)], rows)
 
 
 def _after_opening(how: str, device: str, engine_file: Path) -> Iterator[Footprint]:
     import snugrt
 
-    model = Model("resnet50", half=device == "cuda", seed=0)
+    model = _model("resnet50", device)
     inputs = model.inputs()
     before = _baseline("snugrt", device)
     if how == "build":
@@ -89,7 +132,7 @@ def _after_opening(how: str, device: str, engine_file: Path) -> Iterator[Footpri
 
 def build_residue(device: str, jobs: int) -> None:
     """A process that built ResNet-50, tuning included, beside one that loaded the saved engine."""
-    model, rows = Model("resnet50", half=device == "cuda", seed=0), []
+    model, rows = _model("resnet50", device), []
     export_all([model], jobs)
     with tempfile.TemporaryDirectory() as folder:
         for how in ("build", "load"):
@@ -176,6 +219,7 @@ SCENARIOS: dict[str, Callable[[str, int], None]] = {
     "chained-engines": chained_engines,
     "build-residue": build_residue,
     "ten-models": ten_models,
+    "large-build": promises.large_build,
     "plan-accuracy": promises.plan_accuracy,
     "streaming": promises.streaming,
 }

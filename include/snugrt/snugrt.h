@@ -8,3 +8,4 @@
 #include "snugrt/host_function.h"
 #include "snugrt/memory.h"
 #include "snugrt/progress.h"
+#include "snugrt/safetensors.h"

@@ -1,6 +1,6 @@
 """SnugRT compiles a neural network into an engine and runs it on an NVIDIA GPU or a CPU."""
 
-from snugrt._arrays import tensor
+from snugrt._arrays import read_safetensors, tensor
 from snugrt._core import (
     Error,
     KernelTime,
@@ -37,6 +37,7 @@ __all__ = [
     "describe_device",
     "load",
     "memory",
+    "read_safetensors",
     "reset_peak",
     "set_budget",
     "supported_ops",

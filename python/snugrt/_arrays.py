@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -148,6 +149,14 @@ def lend_finished(arrays: Mapping[str, Any]) -> dict[str, Any]:
         lent[name] = framework.lend(array)
         framework.wait(array)
     return lent
+
+
+def read_safetensors(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Maps a safetensors file, or a folder or index of shards, as read-only NumPy arrays."""
+    arrays = {name: x.numpy() for name, x in _core.read_safetensors(os.fspath(path)).items()}
+    for array in arrays.values():
+        array.flags.writeable = False
+    return arrays
 
 
 def tensor(array: Any, device: str | None = None) -> _core.Tensor:

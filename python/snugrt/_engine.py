@@ -43,8 +43,13 @@ class Engine:
         """Runs once, timing each kernel on its own."""
         return self._core.profile(_arrays.lend_finished(inputs))
 
-    def refit(self, weights: Mapping[str, Any]) -> None:
-        """Replaces weights by the model's own names: all of them or, on an error, none."""
+    def refit(self, weights: Mapping[str, Any] | Path) -> None:
+        """Replaces weights by the model's own names: all of them or, on an error, none.
+
+        `weights` is a dict of arrays, or a path for `read_safetensors`.
+        """
+        if isinstance(weights, str | os.PathLike):
+            weights = _arrays.read_safetensors(weights)
         self._core.refit(_arrays.lend_finished(weights))
 
     def sleep(self) -> None:

@@ -44,6 +44,11 @@ void bind_functions(nb::module_& module) {
   module.def("parse_bytes", parse_bytes);
   module.def("format_bytes", format_bytes);
   module.def("supported_ops", supported_ops);
+  module.def("read_safetensors", [](const std::string& path) {
+    nb::dict tensors;
+    for (const auto& [name, tensor] : read_safetensors(path)) tensors[name.c_str()] = tensor;
+    return tensors;
+  });
   module.def("check_model", check_model, unlocked);
 }
 

@@ -6,6 +6,7 @@
 #include "api/ports.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/mapped_file.h"
 #include "base/process.h"
 
 namespace snugrt {
@@ -20,7 +21,7 @@ void destroy(Engine::State* state) {
   delete state;
 }
 
-/// `weights` with the tensors' contents in place of their namesakes'. The copies lie in a temporary file.
+/// `weights` with the tensors' contents in place of their namesakes'. Those that no file holds go to a temporary one.
 std::vector<Weight> with_tensors(std::vector<Weight> weights, const NamedTensors& tensors) {
   std::multimap<std::string_view, Weight*> by_name;
   for (Weight& weight : weights) by_name.emplace(weight.name, &weight);
@@ -36,16 +37,19 @@ std::vector<Weight> with_tensors(std::vector<Weight> weights, const NamedTensors
     }
     targets.push_back(&weight);
   }
-  SpillFile file;
-  for (const auto& entry : tensors) {
-    const Tensor on_host = entry.second.to({});
-    file.append({on_host.as<std::byte>(), static_cast<std::size_t>(on_host.bytes())});
-  }
-  const std::vector<Bytes> copies = std::move(file).finish();
+  std::optional<SpillFile> file;
+  std::vector<Weight*> copied;
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    targets[i]->bytes = copies[i];
+    const Tensor on_host = tensors[i].second.to({});
+    const std::span bytes(on_host.as<const std::byte>(), on_host.bytes());
     targets[i]->digest.reset();
+    targets[i]->bytes = share_mapped(bytes);
+    if (targets[i]->bytes) continue;
+    (file ? *file : file.emplace()).append(bytes);
+    copied.push_back(targets[i]);
   }
+  const std::vector<Bytes> copies = file ? std::move(*file).finish() : std::vector<Bytes>();
+  for (std::size_t i = 0; i < copied.size(); ++i) copied[i]->bytes = copies[i];
   return weights;
 }
 

@@ -6,9 +6,11 @@
 #include "api/engine_state.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
+#include "base/safetensors.h"
 #include "import/onnx/import.h"
 #include "ops/host_functions.h"
 #include "snugrt/engine.h"
+#include "snugrt/safetensors.h"
 
 namespace snugrt {
 namespace {
@@ -88,6 +90,15 @@ Engine load(const std::string& path, const LoadOptions& options) { return open_i
 Engine open(const std::string& path, const CompileOptions& options) {
   const bool is_engine = path.ends_with(".snug") || engine::is_engine_file(map_file(path));
   return is_engine ? open_image(path, options) : compile(path, options);
+}
+
+NamedTensors read_safetensors(const std::string& path) {
+  NamedTensors tensors;
+  for (const auto& [name, dtype, shape, bytes] : read_checkpoint(path)) {
+    tensors.emplace_back(
+        name, Tensor(const_cast<std::byte*>(bytes.data()), dtype, shape, {}, std::make_shared<Bytes>(bytes)));
+  }
+  return tensors;
 }
 
 std::vector<Unsupported> check_model(const std::string& path) {

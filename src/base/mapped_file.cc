@@ -30,7 +30,7 @@ Registry& registry() {
   return *instance;
 }
 
-struct Mapping {
+struct Mapping : std::enable_shared_from_this<Mapping> {
   std::string path;
   int descriptor = -1;
   struct stat status{};
@@ -79,6 +79,11 @@ Bytes map_file(const std::string& path) {
     registry().by_end[mapping->begin + size] = mapping.get();
   }
   return {{mapping->begin, size}, mapping};
+}
+
+std::optional<Bytes> share_mapped(std::span<const std::byte> bytes) {
+  const Mapping* mapping = mapping_of(bytes);
+  return mapping == nullptr ? std::nullopt : std::optional(Bytes(bytes, mapping->shared_from_this()));
 }
 
 void release_pages(std::span<const std::byte> bytes) {

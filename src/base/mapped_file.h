@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -12,6 +13,9 @@ namespace snugrt {
 /// The whole of a regular file, mapped read-only until the last slice of it goes. Throws Error naming the path and
 /// the cause. Replacing or deleting the file afterwards does no harm; writing into it does, see check_unchanged.
 Bytes map_file(const std::string& path);
+
+/// `bytes`, kept alive by their file, if they lie in one from map_file.
+std::optional<Bytes> share_mapped(std::span<const std::byte> bytes);
 
 /// Takes the pages under `bytes` out of the process's resident memory; a later read brings them back.
 /// Does nothing unless `bytes` lies in a file from map_file.

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from stack import MIB, Stack, budget, held, in_new_process, page
+from stack import MIB, Stack, budget, held, in_new_process, page, start
 
 import snugrt
 
@@ -47,14 +47,22 @@ def test_the_plan_predicts_the_peak(rows, stack, device):
     assert abs(measured - plan.peak_bytes) <= 4 * page(device)
 
 
-def test_the_ledger_agrees_with_the_system(heavy, device):
+@pytest.mark.whole_gpu
+def test_the_ledger_agrees_with_the_system(write_model, device):
+    path = write_model(
+        """lookup (int64[n] ids) => (float[n, 512] y) {
+            rows = Gather(table, ids)  y = MatMul(rows, mix)
+        }""",
+        table=np.ones((24576, 512), np.float32),
+        mix=np.ones((512, 512), np.float32),
+    )
     measured = in_new_process(
         """
 path, device = sys.argv[1:]
-x = np.ones((8192, 512), np.float32)
+ids = np.arange(20000)
 def use():
     engine = snugrt.compile(path, device)
-    engine.run({"x": x})
+    engine.run({"ids": ids})
     return engine
 use()  # The process's fixed overhead.
 start = snugrt.memory(device).process_bytes
@@ -64,7 +72,7 @@ engine.sleep()
 report(ledger=busy.used_bytes, system=busy.process_bytes - start,
        asleep=snugrt.memory(device).process_bytes - start)
 """,
-        heavy.path,
+        path,
         device,
     )
     assert measured["ledger"] > 80 * MIB
@@ -72,6 +80,7 @@ report(ledger=busy.used_bytes, system=busy.process_bytes - start,
     assert measured["asleep"] < 8 * MIB
 
 
+@pytest.mark.whole_gpu
 def test_cycles_of_load_run_and_unload_leave_nothing(stack, device, tmp_path):
     snugrt.compile(stack.path, device).save(tmp_path / "stack.snug")
     measured = in_new_process(
@@ -180,6 +189,33 @@ def test_a_run_beyond_any_device_is_refused(write_model, device):
     with pytest.raises(snugrt.OutOfBudget):
         engine.run({"x": np.ones((2_000_000, 1), np.float32)})
     assert engine.run({"x": np.ones((2, 1), np.float32)})["y"].tolist() == [[2, 2], [2, 2]]
+
+
+@pytest.mark.whole_gpu
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_gpu_that_another_process_has_filled_gives_a_refusal(stack, device):
+    engine = snugrt.compile(stack.path, device, name="tenant")
+    stack.check(engine)
+    with start(
+        """
+import ctypes, signal
+taken = snugrt.memory("cuda").free_bytes - (48 << 20)
+driver, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+driver.cuDevicePrimaryCtxRetain(ctypes.byref(handle), 0)
+driver.cuCtxSetCurrent(handle)
+print(driver.cuMemAlloc_v2(ctypes.byref(handle), ctypes.c_size_t(taken)), flush=True)
+signal.pause()
+"""
+    ) as other:
+        try:
+            assert other.stdout.readline() == "0\n"
+            for rows in (15_000, 100_000):  # Found out while mapping, and by asking first.
+                with pytest.raises(snugrt.OutOfBudget, match=r"has only .* free.*tenant \(weights"):
+                    stack.check(engine, rows)
+                stack.check(engine)
+        finally:
+            other.kill()
+    stack.check(engine, 100_000)
 
 
 def test_sleep_gives_everything_back_and_wake_the_same_bits(stack, device):

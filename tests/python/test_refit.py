@@ -1,7 +1,11 @@
 """Swapping an engine's weights."""
 
+import json
+
+import ml_dtypes
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 from stack import Stack, budget, held, page
 
 import snugrt
@@ -122,3 +126,64 @@ def test_a_stripped_engine_runs_once_it_has_all_its_weights(a, b, device, tmp_pa
         b.check(engine)
     engine.refit({"w2": b.weights["w2"]})
     b.check(engine)
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_a_refit_reads_safetensors_in_place(sharded, a, b, device, tmp_path, monkeypatch):
+    folder = tmp_path / "checkpoint"
+    folder.mkdir()
+    files = {name: f"part{sharded and name[-1]}.safetensors" for name in b.weights}
+    for file in set(files.values()):
+        part = {name: array for name, array in b.weights.items() if files[name] == file}
+        save_file(part, folder / file, metadata={"format": "np"})
+    if sharded:
+        (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    engine = snugrt.compile(a.path, device)
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "nowhere to copy to"))
+    engine.refit(folder)
+    engine.sleep()
+    engine.wake()
+    x, y = b.check(engine)
+    assert np.array_equal(snugrt.compile(b.path, device).run({"x": x})["y"], y)
+
+    engine.sleep()
+    (folder / files["w1"]).write_bytes(b"overwritten")
+    with pytest.raises(snugrt.Error, match="has changed"):
+        engine.wake()
+
+
+def test_safetensors_of_every_kind_are_read(tmp_path):
+    arrays = {
+        "empty": np.zeros((0, 3), np.float32),
+        "scalar": np.array(7, np.int64),
+        "mask": np.array([True, False, True]),
+        "naïve/half": np.arange(6).astype(ml_dtypes.bfloat16).reshape(2, 3),
+    }
+    save_file(arrays, tmp_path / "all.safetensors")
+    read = snugrt.read_safetensors(tmp_path / "all.safetensors")
+    assert read.keys() == arrays.keys()
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(read[name], array, strict=True)
+        assert not read[name].flags.writeable
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: data[:-1], "cut short"),
+        (lambda data: data[:20], "cut short"),
+        (lambda data: b"", "empty"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
+        (lambda data: data.replace(b"[64,64]", b"[64,65]"), "does not match its shape"),
+        (lambda data: data.replace(b"F32", b"C64"), "C64"),
+        (lambda data: data.replace(b"shape", b"shade"), "shape"),
+    ],
+)
+def test_a_damaged_safetensors_file_changes_nothing(damage, cause, a, b, tmp_path):
+    path = tmp_path / "b.safetensors"
+    save_file(b.weights, path)
+    path.write_bytes(damage(path.read_bytes()))
+    engine = snugrt.compile(a.path, "cpu")
+    with pytest.raises(snugrt.Error, match=rf"b\.safetensors.*{cause}"):
+        engine.refit(path)
+    a.check(engine)

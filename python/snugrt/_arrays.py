@@ -117,7 +117,7 @@ NUMPY = Framework()
 
 @functools.cache
 def framework_of(kind: type) -> Framework:
-    if issubclass(kind, np.ndarray) or not hasattr(kind, "__dlpack__"):
+    if issubclass(kind, np.ndarray | np.generic) or not hasattr(kind, "__dlpack__"):
         return NUMPY
     if kind is _core.Tensor:
         return _Native()

@@ -4,6 +4,7 @@ python tests/python/conformance.py [--device cuda] [--jobs N] [PATTERN...]
 """
 
 import argparse
+import collections
 import fnmatch
 import multiprocessing
 import multiprocessing.connection
@@ -25,12 +26,16 @@ BUILT_CASES = Path(__file__).parents[2] / f"build/onnx-{onnx.__version__}-node-t
 
 
 class Outcome(NamedTuple):
-    status: str  # passed, refused, wrong or crashed
+    status: str  # passed, refused, inexact, wrong or crashed
     detail: str = ""
 
 
+class InexactError(AssertionError):
+    """An element misses its own tolerance, but not that of the tensor's largest. It is no pass."""
+
+
 def load_cases():
-    """By name: the model, its data sets and its tolerances. Building them takes 15 s, so once."""
+    """By name: the model, its data sets and its tolerances. Building them is slow, so once."""
     if not BUILT_CASES.exists():
         from onnx.backend.test.case.node import collect_testcases
 
@@ -60,7 +65,13 @@ def assert_same(actual, expected, rtol, atol):
         return
     if expected.dtype.name == "bfloat16":
         rtol = max(rtol, 2**-6)
-    np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol, atol)
+    actual, expected = actual.astype(float), expected.astype(float)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    np.testing.assert_allclose(actual, expected, rtol, atol + rtol * largest)
+    try:
+        np.testing.assert_allclose(actual, expected, rtol, atol)
+    except AssertionError as error:
+        raise InexactError(error) from None
 
 
 def run_case(case, device):
@@ -75,7 +86,8 @@ def run_case(case, device):
     except snugrt.Error as error:
         return Outcome("crashed" if "internal error" in str(error) else "refused", str(error))
     except AssertionError as error:
-        return Outcome("wrong", " ".join(str(error).split()))
+        status = "inexact" if isinstance(error, InexactError) else "wrong"
+        return Outcome(status, " ".join(str(error).split()))
     return Outcome("passed")
 
 
@@ -86,9 +98,9 @@ def serve(connection, cases, device):
 
 
 def run_cases(cases, device, jobs):
-    """The outcome of each case, by name."""
+    """Yields the name and the outcome of each case as it ends."""
     context = multiprocessing.get_context("fork")  # Only the workers load SnugRT.
-    waiting, running, outcomes = sorted(cases, reverse=True), {}, {}
+    waiting, running = sorted(cases, reverse=True), {}
 
     def start(connection=None, process=None):
         if connection is None:
@@ -107,29 +119,21 @@ def run_cases(cases, device, jobs):
         for connection in multiprocessing.connection.wait(list(running)):
             process, name = running.pop(connection)
             try:
-                outcomes[name] = connection.recv()
+                outcome = connection.recv()
                 start(connection, process)
             except (EOFError, ConnectionError):
                 process.join()
-                outcomes[name] = Outcome("crashed", f"exit status {process.exitcode}")
+                outcome = Outcome("crashed", f"exit status {process.exitcode}")
                 start()
-    return outcomes
+            yield name, outcome
 
 
-def expected_failures():
-    """Patterns of names, each with the status that its cases must have."""
+def expected_statuses(device):
+    """Patterns of names, each with the status that its cases must have on the device."""
     lines = EXPECTED_FAILURES.read_text().splitlines()
-    return dict(line.split() for line in lines if line and not line.startswith("#"))
-
-
-def surprises(outcomes):
-    """The cases whose status is not the listed one, or "passed" if they are not listed."""
-    listed = expected_failures()
-
-    def expected(name):
-        return next((listed[p] for p in listed if fnmatch.fnmatchcase(name, p)), "passed")
-
-    return {name: got for name, got in sorted(outcomes.items()) if got.status != expected(name)}
+    rows = [line.split() for line in lines if line and not line.startswith("#")]
+    listed = {pattern: status for pattern, status, *only in rows if only in ([], [device])}
+    return listed | {"*": "passed"}
 
 
 def main():
@@ -143,15 +147,17 @@ def main():
         for name, case in load_cases().items()
         if any(fnmatch.fnmatchcase(name, pattern) for pattern in arguments.patterns)
     }
-    start = time.monotonic()
-    outcomes = run_cases(cases, arguments.device, arguments.jobs)
-    unexpected = surprises(outcomes)
-    for name, (status, detail) in unexpected.items():
-        print(f"{name}: unexpectedly {status}: {detail[:400]}")
-    passed = sum(outcome.status == "passed" for outcome in outcomes.values())
+    expected = expected_statuses(arguments.device.partition(":")[0])
+    start, counts, unexpected = time.monotonic(), collections.Counter(), 0
+    for name, (status, detail) in run_cases(cases, arguments.device, arguments.jobs):
+        counts[status] += 1
+        if status != next(expected[p] for p in expected if fnmatch.fnmatchcase(name, p)):
+            unexpected += 1
+            print(f"{name}: unexpectedly {status}: {detail[:400]}", flush=True)
     print(
-        f"onnx {onnx.__version__} on {arguments.device}: {passed} of {len(cases)} passed "
-        f"({passed / len(cases):.1%}), {len(unexpected)} unexpected, {time.monotonic() - start:.0f} s"
+        f"onnx {onnx.__version__} on {arguments.device}: {counts['passed'] / len(cases):.1%} of "
+        f"{len(cases)} passed, {dict(counts)}, {unexpected} unexpected, "
+        f"{time.monotonic() - start:.0f} s"
     )
     return 1 if unexpected else 0
 

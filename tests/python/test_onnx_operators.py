@@ -5,7 +5,15 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx_cases import Weight, assert_matches_oracle, build, integers, noise, single_node
+from onnx_cases import (
+    Weight,
+    assert_close,
+    assert_matches_oracle,
+    build,
+    integers,
+    noise,
+    single_node,
+)
 
 f32, i32, u8, i8 = np.float32, np.int32, np.uint8, np.int8
 CASES = {}
@@ -60,10 +68,7 @@ case("ConvTranspose", noise(1, 4, 9), Weight(noise(4, 3, 4)), strides=[2], pads=
 case("MaxPool", IMAGE, kernel_shape=[3, 2], strides=[2, 3], pads=[1] * 4, ceil_mode=1, outputs=2)
 case("AveragePool", IMAGE, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, ceil_mode=1)
 case("Einsum", noise(2, 3, 4), noise(2, 4, 5), noise(5, 3), equation="bij,bjk,ki->b")
-case("Einsum", noise(2, 1, 3, 4), noise(5, 4, 2), equation="...ij,...jk")
-for length in (60, 1000, 521):
-    case("DFT", noise(2, length, 2) / 30, inverse=length == 60, opset=17)
-case("STFT", noise(2, 900, 1) / 10, Weight(160), Weight(noise(400)), opset=17)
+case("Einsum", noise(2, 1, 3, 4), noise(1, 5, 4, 2), equation="...ij,...jk")
 for mode in ("avg", "max"):
     boxes = np.array([[-3, 1, 9, 8], [2, 2, 3, 2.5], [0, 0, 30, 20]], f32)
     case("RoiAlign", IMAGE, boxes, [1, 0, 1], mode=mode, output_height=2, output_width=3)
@@ -137,6 +142,23 @@ microsoft("QLinearConcat", *output, *x, *quantized(2, 1, 4, 4), axis=1)
 def test_matches_onnx_runtime(name, device):
     model, inputs = CASES[name]
     assert_matches_oracle(model, device, inputs)
+
+
+# ONNX Runtime's own transforms keep only four digits at these lengths.
+@pytest.mark.parametrize("inverse", [False, True])
+@pytest.mark.parametrize("length", [60, 521, 1000])
+def test_fourier_transforms_match_numpy(length, inverse, device):
+    x = noise(2, length, 2)
+    model, inputs = single_node("DFT", [x], inverse=inverse, opset=17)
+    y = (np.fft.ifft if inverse else np.fft.fft)(x @ [1, 1j])
+    assert_close(build(model, device).run(inputs).values(), [f32(np.stack([y.real, y.imag], -1))])
+
+
+def test_the_short_time_transform_matches_numpy(device):
+    x, window = noise(2, 900, 1), noise(400)
+    model, inputs = single_node("STFT", [x, Weight(160), Weight(window)], opset=17)
+    y = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x @ [1.0], 400, 1)[:, ::160] * window)
+    assert_close(build(model, device).run(inputs).values(), [f32(np.stack([y.real, y.imag], -1))])
 
 
 def draw(op, device, *operands, **attributes):

@@ -9,13 +9,15 @@ namespace snugrt::runtime {
 Batch::Batch(const Schedule& schedule, const Segment& segment, std::span<const std::int64_t> symbols) {
   resolve(schedule, segment.steps, symbols);
   addresses_.resize(buffers_.size());
-  std::byte* const* address = addresses_.data();
+  sizes_.resize(buffers_.size());
+  std::size_t slot = 0;
   const std::int64_t* parameter = parameters_.data();
   for (Call& call : calls_) {
     const engine::Launch& launch = *schedule.launches[call.launch];
-    call.buffers = {address, launch.buffers.size()};
+    call.buffers = std::span(addresses_).subspan(slot, launch.buffers.size());
+    call.sizes = std::span(sizes_).subspan(slot, launch.buffers.size());
     call.parameters = {parameter, launch.parameters.size()};
-    address += call.buffers.size();
+    slot += call.buffers.size();
     parameter += call.parameters.size();
   }
 }
@@ -35,7 +37,7 @@ void Batch::resolve(const Schedule& schedule, std::span<const engine::Step> step
   }
 }
 
-std::span<const Call> Batch::bind(std::span<std::byte* const> addresses) {
+std::span<const Call> Batch::bind(std::span<std::byte* const> addresses, std::span<const std::int64_t> sizes) {
   // Set aside, so that an update that throws leaves no recording with stale addresses.
   std::unique_ptr<Recording> recording = std::move(recording_);
   std::size_t slot = 0;
@@ -44,6 +46,7 @@ std::span<const Call> Batch::bind(std::span<std::byte* const> addresses) {
     for (const std::size_t end = slot + calls_[position].buffers.size(); slot < end; ++slot) {
       std::byte* const address = addresses[buffers_[slot]];
       moved |= addresses_[slot] != address;
+      sizes_[slot] = sizes[buffers_[slot]];
       addresses_[slot] = address;
     }
     if (moved && recording && !recording->update(static_cast<int>(position), calls_[position])) {

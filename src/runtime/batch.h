@@ -16,8 +16,8 @@ class Batch {
  public:
   Batch(const Schedule& schedule, const Segment& segment, std::span<const std::int64_t> symbols);
 
-  /// Points the calls at `addresses`, which are by BufferId.
-  std::span<const Call> bind(std::span<std::byte* const> addresses);
+  /// Points the calls at the buffers. Both lists are by BufferId.
+  std::span<const Call> bind(std::span<std::byte* const> addresses, std::span<const std::int64_t> sizes);
   /// Queues the calls. With `may_record`, a batch that recurs is recorded, and from then on replayed.
   void submit(const Executable& code, Stream stream, std::uint32_t* fault, bool may_record);
 
@@ -28,6 +28,7 @@ class Batch {
   // The arguments of all calls, end to end.
   std::vector<engine::BufferId> buffers_;
   std::vector<std::byte*> addresses_;
+  std::vector<std::int64_t> sizes_;
   std::vector<std::int64_t> parameters_;
 
   std::unique_ptr<Recording> recording_;

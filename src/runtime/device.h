@@ -20,6 +20,7 @@ struct Call {
   int launch = 0;                            ///< A position in the list given to Device::load.
   std::span<std::byte* const> buffers;       ///< The addresses of Launch::buffers.
   std::span<const std::int64_t> parameters;  ///< The values of Launch::parameters.
+  std::span<const std::int64_t> sizes;       ///< The bytes that each of the buffers really holds.
 };
 
 /// A run of calls made cheap to repeat: a CUDA graph, or a CPU's prepared primitives. The executor keeps one for each

@@ -60,6 +60,7 @@ class Executor {
     std::uint32_t* const fault;
     std::vector<RecentCache<Batch>> batches;  ///< By segment.
     std::vector<std::byte*> addresses;        ///< By BufferId.
+    std::vector<std::int64_t> sizes;          ///< Likewise.
     std::vector<std::int64_t> symbols;
     std::vector<std::int64_t> key;
   };

@@ -57,6 +57,10 @@ Geometry ShapeBinder::finish(const engine::Program& program) && {
     fail("{} (input shapes: {})", requirement.message, shapes);
   }
   Geometry geometry{.scratch = engine::lay_out_scratch(program, symbols_)};
+  for (const engine::Buffer& buffer : program.buffers) {
+    const bool planned = buffer.kind == engine::BufferKind::Scratch || buffer.kind == engine::BufferKind::Constant;
+    geometry.sizes.push_back(planned ? sym::evaluate(buffer.bytes, symbols_) : 0);
+  }
   for (const engine::Port& port : program.outputs) {
     Extents& shape = geometry.output_shapes.emplace_back();
     for (const sym::Expr& extent : port.shape) {

@@ -15,6 +15,7 @@ namespace snugrt::runtime {
 struct Geometry {
   std::vector<std::int64_t> symbols;
   engine::ScratchLayout scratch;
+  std::vector<std::int64_t> sizes;     ///< Of Scratch and Constant buffers, by BufferId.
   std::vector<Extents> output_shapes;  ///< -1 where an extent depends on data.
 };
 

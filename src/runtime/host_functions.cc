@@ -10,7 +10,7 @@ namespace {
 
 struct Registry {
   std::mutex mutex;
-  std::map<std::string, HostFunction> functions;
+  std::map<std::string, runtime::Callee> functions;
 };
 
 Registry& registry() {
@@ -22,10 +22,18 @@ Registry& registry() {
 
 void register_host_function(const std::string& name, HostFunction function) {
   const std::lock_guard lock(registry().mutex);
-  registry().functions[name] = std::move(function);
+  registry().functions[name] = {
+      [function = std::move(function)](auto attributes, auto inputs, auto outputs, runtime::Stream) {
+        function(attributes, inputs, outputs);
+      }};
 }
 
-HostFunction runtime::find_host_function(const std::string& name) {
+void runtime::register_device_function(const std::string& name, DeviceFunction function) {
+  const std::lock_guard lock(registry().mutex);
+  registry().functions[name] = {std::move(function), /*on_device=*/true};
+}
+
+runtime::Callee runtime::find_callee(const std::string& name) {
   const std::lock_guard lock(registry().mutex);
   const auto found = registry().functions.find(name);
   check(found != registry().functions.end(), "the model calls the host function '{}', which is not registered", name);

@@ -2,11 +2,24 @@
 
 #include <string>
 
+#include "runtime/device.h"
 #include "snugrt/host_function.h"
 
 namespace snugrt::runtime {
 
+/// Like a HostFunction, but it gets the device's own addresses, and queues its work on `stream`.
+using DeviceFunction = std::function<void(std::string_view attributes, std::span<const HostTensor> inputs,
+                                          std::span<const HostTensor> outputs, Stream stream)>;
+
+void register_device_function(const std::string& name, DeviceFunction function);
+
+/// What a HostCall step runs.
+struct Callee {
+  DeviceFunction function;
+  bool on_device = false;  ///< Otherwise its operands are copied to the host and back.
+};
+
 /// Throws Error if nothing is registered under `name`.
-HostFunction find_host_function(const std::string& name);
+Callee find_callee(const std::string& name);
 
 }  // namespace snugrt::runtime

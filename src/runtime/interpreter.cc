@@ -49,7 +49,7 @@ void Interpreter::run(const Task& task) {
                                   bytes, stream_);
                    }
                  },
-                 [&](const engine::HostCall& step) { call(step, task.function); },
+                 [&](const engine::HostCall& step) { call(step, task.callee); },
                  [&](const engine::If& step) { run(value(step.condition) != 0 ? task.body : task.otherwise); },
                  [&](const engine::While& step) {
                    while (value(step.condition) != 0) run(task.body);
@@ -64,7 +64,7 @@ void Interpreter::launch(int segment) {
   for (const int symbol : schedule.segments[segment].symbols) context_.key.push_back(context_.symbols[symbol]);
   Batch& batch = *context_.batches[segment].get(
       context_.key, [&] { return Batch(schedule, schedule.segments[segment], context_.symbols); });
-  const std::span<const Call> calls = batch.bind(context_.addresses);
+  const std::span<const Call> calls = batch.bind(context_.addresses, context_.sizes);
   if (profile_ != nullptr) return time(calls);
   batch.submit(*executor_.code_, stream_, context_.fault, executor_.record_);
 }
@@ -121,6 +121,7 @@ void Interpreter::allocate(const engine::Allocate& step) {
     release(step.buffer);
   }
   context_.addresses[step.buffer] = fresh.data();
+  context_.sizes[step.buffer] = fresh.bytes();
   block = std::move(fresh);
 }
 
@@ -129,16 +130,17 @@ void Interpreter::release(engine::BufferId buffer) {
   if (found == blocks_.end() || found->second.bytes() == 0) return;
   device_.synchronize(stream_);  // Another run may get the memory next.
   found->second = {};
+  context_.sizes[buffer] = 0;
 }
 
-void Interpreter::call(const engine::HostCall& step, const HostFunction& function) {
+void Interpreter::call(const engine::HostCall& step, const Callee& callee) {
   std::vector<memory::Block> copies;
-  const auto on_host = [&](const std::vector<engine::Port>& ports) {
+  const auto operands = [&](const std::vector<engine::Port>& ports) {
     std::vector<HostTensor> tensors;
     for (const engine::Port& port : ports) {
       HostTensor& tensor = tensors.emplace_back(
           HostTensor{port.dtype, sym::evaluate(port.shape, context_.symbols), context_.addresses[port.buffer]});
-      if (device_.is_host()) continue;
+      if (device_.is_host() || callee.on_device) continue;
       const std::int64_t bytes = tensor_bytes(tensor.dtype, tensor.shape);
       tensor.data = copies.emplace_back(executor_.host_.allocate_temporary(bytes, executor_.host_io_account_)).data();
     }
@@ -149,13 +151,13 @@ void Interpreter::call(const engine::HostCall& step, const HostFunction& functio
     if (to != from && bytes > 0) device_.copy(to, from, bytes, stream_);
   };
 
-  const std::vector<HostTensor> inputs = on_host(step.inputs);
-  const std::vector<HostTensor> outputs = on_host(step.outputs);
+  const std::vector<HostTensor> inputs = operands(step.inputs);
+  const std::vector<HostTensor> outputs = operands(step.outputs);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     move(inputs[i].data, context_.addresses[step.inputs[i].buffer], inputs[i]);
   }
-  wait();
-  function(step.attributes, inputs, outputs);
+  if (!callee.on_device) wait();
+  callee.function(step.attributes, inputs, outputs, stream_);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     move(context_.addresses[step.outputs[i].buffer], outputs[i].data, outputs[i]);
   }

@@ -32,7 +32,7 @@ class Interpreter {
   void assign(const engine::Assign& step);
   void allocate(const engine::Allocate& step);
   void release(engine::BufferId buffer);
-  void call(const engine::HostCall& step, const HostFunction& function);
+  void call(const engine::HostCall& step, const Callee& callee);
   std::int64_t value(const sym::Expr& e) const;
 
   Executor& executor_;

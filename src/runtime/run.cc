@@ -155,6 +155,7 @@ void Run::order_after_earlier_work() {
 
 void Run::bind_addresses(Executor::Context& context, ConstantAddresses constants) {
   std::vector<std::byte*>& addresses = context.addresses;
+  context.sizes = geometry_->sizes;
   std::byte* const scratch = options_.scratch ? options_.scratch.as<std::byte>() : memory_.scratch.data();
   const std::vector<std::int64_t>& offsets = geometry_->scratch.offsets;
   for (std::size_t id = 0; id < addresses.size(); ++id) addresses[id] = scratch + offsets[id];
@@ -164,14 +165,17 @@ void Run::bind_addresses(Executor::Context& context, ConstantAddresses constants
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     std::byte*& address = addresses[program_.inputs[i].buffer];
     address = usable_in_place(inputs_[i]) ? inputs_[i].as<std::byte>() : memory_.inputs[i].data();
+    context.sizes[program_.inputs[i].buffer] = inputs_[i].bytes();
     if (memory_.inputs[i].bytes() == 0) continue;
     device_.copy(address, inputs_[i].as<std::byte>(), inputs_[i].bytes(), stream_);
     must_finish_ = true;
   }
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     if (!is_planned(i)) continue;
-    addresses[program_.outputs[i].buffer] =
-        outputs_[i] && usable_in_place(outputs_[i]) ? outputs_[i].as<std::byte>() : memory_.outputs[i].data();
+    const engine::BufferId id = program_.outputs[i].buffer;
+    const bool in_place = outputs_[i] && usable_in_place(outputs_[i]);
+    addresses[id] = in_place ? outputs_[i].as<std::byte>() : memory_.outputs[i].data();
+    context.sizes[id] = in_place ? outputs_[i].bytes() : memory_.outputs[i].bytes();
   }
 }
 

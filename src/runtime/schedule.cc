@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "base/error.h"
 #include "engine/steps.h"
-#include "runtime/host_functions.h"
 #include "sym/transform.h"
 
 namespace snugrt::runtime {
@@ -50,7 +50,7 @@ std::vector<Task> arrange(const engine::Program& program, std::span<const Step> 
     } else if (const auto* loop = std::get_if<engine::While>(&steps[0].action)) {
       task.body = arrange(program, loop->steps, batch, segments);
     } else if (const auto* call = std::get_if<engine::HostCall>(&steps[0].action)) {
-      task.function = find_host_function(call->name);
+      task.callee = find_callee(call->name);
     }
     steps = steps.subspan(count);
   }
@@ -64,6 +64,11 @@ Schedule::Schedule(const engine::Program& program, bool batch) : sized_by_data(p
   int number = 0;
   engine::for_each_step(program.steps, [&](const Step& step, int) {
     if (const auto* launch = std::get_if<engine::Launch>(&step.action)) {
+      for (const auto [buffer, written] : launch->buffers) {
+        // Constants are shared between engines, and may lie in a file.
+        check(!written || program.buffers.at(buffer).kind != engine::BufferKind::Constant,
+              "the program is malformed: '{}' writes to a constant", launch->name);
+      }
       launch_positions[launch] = static_cast<int>(launches.size());
       launches.push_back(launch);
       launch_steps.push_back(number);

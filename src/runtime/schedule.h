@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/program.h"
-#include "snugrt/host_function.h"
+#include "runtime/host_functions.h"
 
 namespace snugrt::runtime {
 
@@ -21,7 +21,7 @@ struct Task {
   const engine::Step* step = nullptr;  ///< For a segment, its first.
   std::vector<Task> body;              ///< A While's, or an If's first branch.
   std::vector<Task> otherwise;
-  HostFunction function;
+  Callee callee;
 };
 
 /// A program's steps, arranged for running. It points into the program.

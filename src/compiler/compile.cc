@@ -67,6 +67,11 @@ engine::Program compile(const ir::Graph& graph, Target& target, Target& recipe_t
     ir::verify(current);
   };
   after("import", graph);
+  if (options.fuse) {
+    after("attention", recognize_attention(current));
+    after("projections", join_projections(current, options.max_joined_weight_bytes));
+  }
+  after("precision", set_precision(current, options.precision));
   after("legalize", legalize(current, target, options.precision));
   return generate(current, target, &recipe_target, options);
 }

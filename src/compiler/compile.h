@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <string>
 
@@ -16,6 +17,8 @@ struct Options {
   std::map<int, std::int64_t> hints;
   /// Off, every node is a kernel of its own.
   bool fuse = true;
+  /// Joining weights copies them. That is free unless the engine could have used the caller's tensors in place.
+  std::int64_t max_joined_weight_bytes = std::numeric_limits<std::int64_t>::max();
   /// If not empty, the graph after each pass, the kernels and their sources are written here.
   std::string dump_dir;
 };

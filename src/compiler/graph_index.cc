@@ -15,6 +15,14 @@ bool has_symbols(std::span<const sym::Expr> exprs) {
   });
 }
 
+template <typename Primitive>
+auto* find_body(Primitive& primitive) {
+  if (auto* map = std::get_if<ir::Map>(&primitive)) return &map->body;
+  if (auto* reduce = std::get_if<ir::Reduce>(&primitive)) return &reduce->body;
+  auto* attention = std::get_if<ir::Attention>(&primitive);
+  return attention != nullptr ? &attention->score : nullptr;
+}
+
 }  // namespace
 
 void for_each_node(const ir::Block& block, const std::function<void(const ir::Node&, const ir::Block&)>& visit) {
@@ -24,25 +32,31 @@ void for_each_node(const ir::Block& block, const std::function<void(const ir::No
   }
 }
 
-const ir::Body* body_of(const ir::Node& node) {
-  if (const auto* map = node.as<ir::Map>()) return &map->body;
-  if (const auto* reduce = node.as<ir::Reduce>()) return &reduce->body;
-  return node.as<ir::Attention>() != nullptr ? &node.as<ir::Attention>()->score : nullptr;
-}
+const ir::Body* body_of(const ir::Node& node) { return find_body(node.primitive); }
+ir::Body* body_of(ir::Node& node) { return find_body(node.primitive); }
 
 GraphIndex::GraphIndex(const ir::Graph& graph) : graph_(graph), values_(graph.types.size()) { add_block(graph.main); }
 
 void GraphIndex::add_block(const ir::Block& block) {
-  for (const ValueId parameter : block.parameters) values_[parameter].block = &block;
+  for (const ValueId parameter : block.parameters)
+    values_[parameter] = {.block = &block, .quantised = has_quantised_type(parameter)};
   for (const ir::Node& node : block.nodes) {
     for (const ValueId input : node.inputs) {
       std::vector<const ir::Node*>& users = values_[input].users;
       if (users.empty() || users.back() != &node) users.push_back(&node);
     }
     for (const ir::Block& inner : node.blocks) add_block(inner);
-    for (const ValueId output : node.outputs) values_[output] = {&node, &block, {}, makes_constant(node)};
+    const bool dequantises =
+        node.as<ir::Map>() != nullptr &&
+        std::any_of(node.inputs.begin(), node.inputs.end(), [&](ValueId input) { return is_quantised(input); });
+    for (const ValueId output : node.outputs)
+      values_[output] = {&node, &block, {}, makes_constant(node), dequantises || has_quantised_type(output)};
   }
   for (const ValueId result : block.results) values_[result].users.push_back(nullptr);
+}
+
+bool GraphIndex::has_quantised_type(ValueId value) const {
+  return size_of(type(value).dtype) == 1 && type(value).dtype != DType::Bool;
 }
 
 bool GraphIndex::makes_constant(const ir::Node& node) const {

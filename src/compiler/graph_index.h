@@ -14,6 +14,7 @@ void for_each_node(const ir::Block& block, const std::function<void(const ir::No
 
 /// The scalar body of a Map, Reduce or Attention; else null.
 const ir::Body* body_of(const ir::Node& node);
+ir::Body* body_of(ir::Node& node);
 
 /// Who makes and who uses each value of a graph, which must outlive it.
 class GraphIndex {
@@ -33,6 +34,9 @@ class GraphIndex {
   const std::vector<const ir::Node*>& users(ValueId value) const { return values_[value].users; }
   /// It depends on weights and literals alone, not even on shapes.
   bool is_constant(ValueId value) const { return values_[value].constant; }
+  /// It is of a one-byte number type, or made from such by Maps alone. Passes leave products of such weights as they
+  /// are, for the Target to recognise.
+  bool is_quantised(ValueId value) const { return values_[value].quantised; }
   /// The one Load that defines a view; else null.
   const ir::Instruction* view(ValueId value) const;
 
@@ -42,10 +46,12 @@ class GraphIndex {
     const ir::Block* block = nullptr;
     std::vector<const ir::Node*> users;
     bool constant = false;
+    bool quantised = false;
   };
 
   void add_block(const ir::Block& block);
   bool makes_constant(const ir::Node& node) const;
+  bool has_quantised_type(ValueId value) const;
 
   const ir::Graph& graph_;
   std::vector<Entry> values_;

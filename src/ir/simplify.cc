@@ -92,7 +92,8 @@ std::optional<Scalar> by_identity(BodyBuilder& builder, const Instruction& instr
       if (condition.code == Code::Constant) return condition.number.integer() != 0 ? a : b;
       return a.reg() == b.reg() ? std::optional(a) : std::nullopt;
     }
-    case Op::Add: return real ? std::nullopt : is(a, 0) ? b : is(b, 0) ? std::optional(a) : std::nullopt;
+    // Like ONNX Runtime, this lets a negative zero keep its sign.
+    case Op::Add: return is(a, 0) ? b : is(b, 0) ? std::optional(a) : std::nullopt;
     case Op::Sub: return is(b, 0) ? std::optional(a) : std::nullopt;
     case Op::Mul: return is(a, 1) ? b : is(b, 1) ? std::optional(a) : std::nullopt;
     case Op::Div: {

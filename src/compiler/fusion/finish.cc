@@ -39,6 +39,11 @@ void drop_unread_stores(Schedule& schedule, std::vector<bool> needed) {
     if (ir::Body* body = storing_body(kernel)) {
       for (ir::Instruction& step : body->instructions) {
         if (step.code == Code::Store && !needed[step.slot]) step = {};
+        if (step.code != Code::Store || step.combines) continue;
+        // A store rounds by itself.
+        const ir::Instruction& value = (*body)[step.args[0]];
+        if (value.code == Code::Narrow && value.stored == step.stored && is_half(step.stored))
+          step.args[0] = value.args[0];
       }
       *body = ir::without_dead_code(*body);
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/views.h"
 #include "sym/shape.h"
 
 namespace snugrt::compiler {
@@ -10,6 +11,7 @@ namespace {
 
 constexpr int kMaxInlinedInstructions = 256;
 constexpr int kMaxIndexOnlyInstructions = 48;
+constexpr int kMaxLookupInstructions = 10;
 constexpr std::size_t kMaxInlinedParts = 4;
 // Inlining may compute an element this many times on average; padding and overlapping slices stay below it.
 constexpr double kMaxRecomputation = 1.5;
@@ -24,10 +26,12 @@ struct Demand {
   const void* kernel = nullptr;  // The one kernel that would compute it.
   bool shared = false;
   double evaluations = 0;
+  bool in_inner_loop = false;  // Of a reduction or of attention.
 
   void add(const Demand& other) {
     shared = shared || other.shared || (used && kernel != other.kernel);
     in_memory = in_memory || other.in_memory;
+    in_inner_loop = in_inner_loop || other.in_inner_loop;
     evaluations = std::max(evaluations, other.evaluations);
     kernel = other.kernel;
     used = true;
@@ -40,6 +44,11 @@ struct Origin {
   bool quantised = false;
   int index_only_instructions = -1;  // -1 if it loads anything.
 };
+
+// Such as an embedding of positions: repeating it costs little more than loading its stored result.
+bool is_lookup(const ir::Body& body) {
+  return body[body.result].code == ir::Code::Load && body.size() <= kMaxLookupInstructions;
+}
 
 class RoleAssigner {
  public:
@@ -92,20 +101,27 @@ class RoleAssigner {
            bytes(value) <= (origin.quantised ? kMaxDequantisedBytes : kMaxExpandedBytes);
   }
 
+  // Loading a narrower type is cheaper than loading its wide copy.
+  bool only_widens(const ir::Node& node) const {
+    const ir::Instruction* load = ir::view_load(node.primitive);
+    return load != nullptr && size_of(load->stored) < size_of(index_.type(node.outputs[0]).dtype);
+  }
+
   Role choose(const ir::Node& node) {
     const ValueId value = node.outputs[0];
     const Demand& demand = demands_[value];
     if (node.as<ir::Weight>() != nullptr || node.as<ir::Literal>() != nullptr) return Role::Folded;
     if (index_.view(value) != nullptr) return Role::Inline;
     if (origins_[value].index_only_instructions >= 0 && !demand.in_memory) return Role::Inline;
+    if (only_widens(node) && !demand.in_memory) return Role::Inline;
     if (may_fold(value)) return Role::Folded;
     const auto* map = node.as<ir::Map>();
     const bool inlinable =
         map != nullptr || (node.as<ir::Concat>() != nullptr && node.inputs.size() <= kMaxInlinedParts);
-    if (!options_.fuse || !inlinable || demand.in_memory || demand.shared ||
-        demand.evaluations > kMaxRecomputation * size(value)) {
+    const bool repeats = demand.evaluations > kMaxRecomputation * size(value);
+    const bool repeats_freely = map != nullptr && is_lookup(map->body) && !demand.in_inner_loop;
+    if (!options_.fuse || !inlinable || demand.in_memory || demand.shared || (repeats && !repeats_freely))
       return Role::Stored;
-    }
     int& instructions = kernel_sizes_[demand.kernel];
     instructions += map != nullptr ? map->body.size() : 4 * static_cast<int>(node.inputs.size());
     return instructions <= kMaxInlinedInstructions ? Role::Inline : Role::Stored;
@@ -138,6 +154,7 @@ class RoleAssigner {
       } else {
         if (const auto* reduce = node.as<ir::Reduce>()) demand.evaluations *= count(reduce->extents);
         if (node.as<ir::Attention>() != nullptr) demand.evaluations = scores(node);
+        demand.in_inner_loop = demand.in_inner_loop || node.as<ir::Map>() == nullptr;
         demand.evaluations *= static_cast<double>(std::count_if(
             body->instructions.begin(), body->instructions.end(),
             [&](const ir::Instruction& step) { return step.code == ir::Code::Load && step.slot == slot; }));

@@ -1,10 +1,23 @@
 #pragma once
 
+#include <cstdint>
+
 #include "compiler/target.h"
 #include "ir/graph.h"
 
 // Rewrites of the graph before fusion, in the order in which they run.
 namespace snugrt::compiler {
+
+/// Turns MatMul, elementwise work, softmax, MatMul into Attention, which never stores its scores.
+ir::Graph recognize_attention(const ir::Graph& graph);
+
+/// Joins the projections of one tensor into queries, keys and values into one product. The joined weights are a copy,
+/// so it stops after `max_bytes` of them.
+ir::Graph join_projections(const ir::Graph& graph, std::int64_t max_bytes);
+
+/// Fp32 keeps what would be stored as halves in float32. Fp16 and Bf16 round the operands of products, and nothing
+/// else: sums, norms, masks and residual streams that no product reads keep their range.
+ir::Graph set_precision(const ir::Graph& graph, Precision precision);
 
 /// Offers each MatMul, Conv and Attention to Target::legalize.
 ir::Graph legalize(const ir::Graph& graph, const Target& target, Precision precision);

@@ -14,7 +14,7 @@ ir::Value copy_node(ir::GraphBuilder& builder, const ir::Node& node, std::span<c
 }
 
 Rewriter::Rewriter(const ir::Graph& graph, const Rule& rule)
-    : graph_(graph), rule_(rule), builder_(graph), values_(graph.types.size()) {}
+    : graph_(graph), index_(graph), rule_(rule), builder_(graph), values_(graph.types.size()) {}
 
 ir::Graph Rewriter::run(const ir::Graph& graph, const Rule& rule) {
   Rewriter rewriter(graph, rule);
@@ -30,9 +30,17 @@ ir::Graph Rewriter::run(const ir::Graph& graph, const Rule& rule) {
   return std::move(rewriter.builder_).finish();
 }
 
-std::vector<ir::Value> Rewriter::inputs(const ir::Node& node) const {
+ir::Value Rewriter::operator[](ValueId old) {
+  if (!values_[old]) {
+    invariant(index_.is_constant(old), "a pass used a value before its definition");
+    rewrite(*index_.producer(old));
+  }
+  return values_[old];
+}
+
+std::vector<ir::Value> Rewriter::inputs(const ir::Node& node) {
   std::vector<ir::Value> inputs;
-  for (const ValueId input : node.inputs) inputs.push_back(values_[input]);
+  for (const ValueId input : node.inputs) inputs.push_back((*this)[input]);
   return inputs;
 }
 
@@ -42,26 +50,29 @@ std::vector<ir::TensorType> Rewriter::types(const std::vector<ValueId>& values) 
   return types;
 }
 
+void Rewriter::rewrite(const ir::Node& node) {
+  builder_.set_source(node.source);
+  if (node.outputs.size() == 1 && node.blocks.empty() && node.as<ir::HostCall>() == nullptr) {
+    if (values_[node.outputs[0]]) return;
+    const ir::TensorType& type = graph_.types[node.outputs[0]];
+    const std::optional<ir::Value> answer = rule_(node, *this);
+    invariant(!answer || answer->type() == type, "a pass changed the type of a value");
+    values_[node.outputs[0]] = answer ? *answer : copy_node(builder_, node, inputs(node), type);
+    return;
+  }
+  std::vector<ir::Block> blocks;
+  for (const ir::Block& inner : node.blocks) {
+    blocks.push_back(builder_.block(
+        types(inner.parameters), [&](const std::vector<ir::Value>& arguments) { return rewrite(inner, arguments); }));
+  }
+  const std::vector<ir::Value> outputs =
+      builder_.add(node.primitive, inputs(node), types(node.outputs), std::move(blocks));
+  for (std::size_t at = 0; at < outputs.size(); ++at) values_[node.outputs[at]] = outputs[at];
+}
+
 std::vector<ir::Value> Rewriter::rewrite(const ir::Block& block, const std::vector<ir::Value>& parameters) {
   for (std::size_t at = 0; at < parameters.size(); ++at) values_[block.parameters[at]] = parameters[at];
-  for (const ir::Node& node : block.nodes) {
-    builder_.set_source(node.source);
-    if (node.outputs.size() == 1 && node.blocks.empty() && node.as<ir::HostCall>() == nullptr) {
-      const ir::TensorType& type = graph_.types[node.outputs[0]];
-      const std::optional<ir::Value> answer = rule_(node, *this);
-      invariant(!answer || answer->type() == type, "a pass changed the type of a value");
-      values_[node.outputs[0]] = answer ? *answer : copy_node(builder_, node, inputs(node), type);
-      continue;
-    }
-    std::vector<ir::Block> blocks;
-    for (const ir::Block& inner : node.blocks) {
-      blocks.push_back(builder_.block(
-          types(inner.parameters), [&](const std::vector<ir::Value>& arguments) { return rewrite(inner, arguments); }));
-    }
-    const std::vector<ir::Value> outputs =
-        builder_.add(node.primitive, inputs(node), types(node.outputs), std::move(blocks));
-    for (std::size_t at = 0; at < outputs.size(); ++at) values_[node.outputs[at]] = outputs[at];
-  }
+  for (const ir::Node& node : block.nodes) rewrite(node);
   std::vector<ir::Value> results;
   for (const ValueId result : block.results) results.push_back(values_[result]);
   return results;

@@ -17,17 +17,21 @@ class Rewriter {
 
   static ir::Graph run(const ir::Graph& graph, const Rule& rule);
 
-  /// The new value that stands for an old one.
-  ir::Value operator[](ValueId old) const { return values_[old]; }
-  std::vector<ir::Value> inputs(const ir::Node& node) const;
+  /// The new value that stands for an old one. A constant may be asked for ahead of its place.
+  ir::Value operator[](ValueId old);
+  std::vector<ir::Value> inputs(const ir::Node& node);
+  /// Of the old graph.
+  const GraphIndex& index() const { return index_; }
   ir::GraphBuilder& builder() { return builder_; }
 
  private:
   Rewriter(const ir::Graph& graph, const Rule& rule);
   std::vector<ir::Value> rewrite(const ir::Block& block, const std::vector<ir::Value>& parameters);
+  void rewrite(const ir::Node& node);
   std::vector<ir::TensorType> types(const std::vector<ValueId>& values) const;
 
   const ir::Graph& graph_;
+  GraphIndex index_;
   const Rule& rule_;
   ir::GraphBuilder builder_;
   std::vector<ir::Value> values_;

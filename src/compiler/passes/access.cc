@@ -1,0 +1,54 @@
+#include "compiler/passes/access.h"
+
+#include "ir/views.h"
+#include "sym/transform.h"
+
+namespace snugrt::compiler {
+namespace {
+
+Access follow(const ir::Node& node, const ir::Instruction& load, const ops::Index& at) {
+  Access access{node.inputs[load.slot]};
+  for (const Expr& e : load.index) access.index.push_back(sym::substitute_loops(e, at));
+  return access;
+}
+
+}  // namespace
+
+Access through_views(const GraphIndex& index, Access access) {
+  while (const ir::Instruction* load = index.view(access.value)) {
+    Access source = follow(*index.producer(access.value), *load, access.index);
+    if (ir::complexity(source.index) > ir::kMaxIndexComplexity) break;
+    access = std::move(source);
+  }
+  return access;
+}
+
+std::optional<BinaryAccess> as_binary(const GraphIndex& index, const Access& access) {
+  const auto* map = index.made_by<ir::Map>(access.value);
+  if (map == nullptr || map->body.size() != 3) return std::nullopt;
+  const ir::Instruction& result = map->body[map->body.result];
+  if (result.code != ir::Code::Apply || info(result.op).arity != 2) return std::nullopt;
+  const ir::Instruction& left = map->body[result.args[0]];
+  const ir::Instruction& right = map->body[result.args[1]];
+  for (const ir::Instruction* load : {&left, &right}) {
+    if (load->code != ir::Code::Load || !load->guards.empty() || load->stored != index.type(access.value).dtype)
+      return std::nullopt;
+  }
+  const ir::Node& node = *index.producer(access.value);
+  return BinaryAccess{result.op, through_views(index, follow(node, left, access.index)),
+                      through_views(index, follow(node, right, access.index))};
+}
+
+std::optional<double> uniform_real(const GraphIndex& index, ValueId value) {
+  const auto* map = index.made_by<ir::Map>(value);
+  if (map == nullptr || map->body.size() != 1 || map->body[0].code != ir::Code::Constant ||
+      !is_float(map->body[0].type))
+    return std::nullopt;
+  return map->body[0].number.real();
+}
+
+ir::Value view_of(Rewriter& rewriter, const Access& access, const sym::Shape& shape) {
+  return ops::reindex(rewriter[access.value], shape, [&](const ops::Index&) { return access.index; });
+}
+
+}  // namespace snugrt::compiler

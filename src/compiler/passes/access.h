@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+
+#include "compiler/passes/rewrite.h"
+#include "ops/map.h"
+
+// Following an element back through the nodes that made it, for passes that look for a pattern.
+namespace snugrt::compiler {
+
+using sym::Expr;
+using sym::Shape;
+
+/// An element of a value, in terms of some loop variables.
+struct Access {
+  ValueId value = -1;
+  ops::Index index;
+
+  friend bool operator==(const Access&, const Access&) = default;
+};
+
+/// The same element in the value that a chain of views starts from.
+Access through_views(const GraphIndex& index, Access access);
+
+/// The element as `op` of two others, if a Map defines it so.
+struct BinaryAccess {
+  ir::Op op = ir::Op::Add;
+  Access left;
+  Access right;
+};
+std::optional<BinaryAccess> as_binary(const GraphIndex& index, const Access& access);
+
+/// The number that every element of a float value holds, if there is one.
+std::optional<double> uniform_real(const GraphIndex& index, ValueId value);
+
+/// The view, in the new graph, whose element at the loop variables of `shape` is `access`.
+ir::Value view_of(Rewriter& rewriter, const Access& access, const sym::Shape& shape);
+
+}  // namespace snugrt::compiler

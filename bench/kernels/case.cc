@@ -17,7 +17,7 @@ using compiler::View;
 using sym::Expr;
 using sym::Shape;
 
-constexpr std::array<std::pair<std::string_view, int Case::*>, 22> kFields{{
+constexpr std::array<std::pair<std::string_view, int Case::*>, 23> kFields{{
     {"type", &Case::type},
     {"groups", &Case::groups},
     {"m", &Case::m},
@@ -39,12 +39,13 @@ constexpr std::array<std::pair<std::string_view, int Case::*>, 22> kFields{{
     {"bias", &Case::bias},
     {"residual", &Case::residual},
     {"activation", &Case::activation},
+    {"alone", &Case::alone},
     {"count", &Case::count},
 }};
 
-DType dtype_of(const Case& c) {
-  const auto type = static_cast<cuda::Operand>(c.type);
-  return type == cuda::Operand::F16 ? DType::F16 : type == cuda::Operand::BF16 ? DType::BF16 : DType::F32;
+DType dtype_of(const Case& c, int slot = kOutput) {
+  constexpr std::array kTypes{DType::F16, DType::BF16, DType::F32, DType::F32, DType::F8E4M3FN};
+  return kTypes.at(c.type) == DType::F8E4M3FN && slot > kB ? DType::BF16 : kTypes.at(c.type);
 }
 
 /// A view whose axis `unit` moves fastest, with `gap` after each of its rows. Also gives its buffer's size.
@@ -87,7 +88,7 @@ class Builder {
     elements_[kResidual] = elements_[kOutput] = sym::product(results);
     for (int slot = 0; slot < kSlots; ++slot) {
       instance_.kernel.arguments.push_back({.buffer = slot,
-                                            .dtype = dtype_of(c_),
+                                            .dtype = dtype_of(c_, slot),
                                             .elements = elements_.at(slot),
                                             .read = slot != kOutput,
                                             .written = slot == kOutput,
@@ -217,6 +218,11 @@ Case random_case(std::mt19937& random) {
     c.a_transposed = one_in(4);
     c.m = between(1, one_in(3) != 0 ? 3000 : 100) * (c.a_transposed != 0 ? unit : 1);
     c.k = unit * between(1, 900 / unit);
+    if (one_in(5) != 0) {
+      c.type = static_cast<int>(cuda::Operand::E4M3);
+      c.k *= 2;
+      c.gap *= 2;
+    }
   } else {
     c.rank = one_in(2) != 0 ? 2 : between(1, 3);
     c.m = between(1, 4);

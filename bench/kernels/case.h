@@ -13,7 +13,7 @@ namespace snugrt::bench {
 
 /// One MatMul (rank 0) or Conv, with a typical epilogue. Its text is a list such as "m=128,n=768,k=768,bias=1".
 struct Case {
-  int type = 0;  ///< A cuda::Operand.
+  int type = 0;  ///< A cuda::Operand. With E4M3, all but the operands are BF16.
   int groups = 1;
   int m = 1;  ///< In a convolution, the images.
   int n = 1;  ///< Of one group, like k.
@@ -38,6 +38,7 @@ struct Case {
   int residual = 0;
   int activation = 0;  ///< 1 is ReLU and 2 is GELU.
 
+  int alone = 0;  ///< See cuda::ProductProblem.
   int count = 1;  ///< How often a model has it.
 };
 

@@ -20,6 +20,7 @@ constexpr const char* kUsage = R"(usage: snugrt_kernels COMMAND [NAME=VALUE...]
   check   cases=100 tactics=4 seed=1      random ragged layers and tactics, against the reference
   time    file=bench/kernels/layers.txt   lines of "model case [tactic]"; without a tactic,
           best=1 others=0 seed=1          the most promising ones, and a sample of the rest
+          graph=250                       microseconds; from about 50000, the GPU's power limit shows
   fit     file=FILE rounds=3000           the cost model, to what `time` printed
 Each takes target=sm_90a. With dump=FOLDER, check and time only compile, and write the sources and cubins there.
 )";
@@ -43,7 +44,7 @@ class Options {
   std::map<std::string, std::string> values_{
       {"cases", "100"}, {"tactics", "4"}, {"seed", "1"},      {"file", "bench/kernels/layers.txt"},
       {"best", "1"},    {"others", "0"},  {"rounds", "3000"}, {"target", "sm_90a"},
-      {"dump", ""}};
+      {"dump", ""},     {"graph", "250"}};
 };
 
 std::vector<std::string> lines_of(const std::string& path) {
@@ -127,7 +128,7 @@ int run(std::string_view command, const Options& options) {
   int failures = trials.compile();
   fmt::print(stderr, "compiled after {:.1f} s\n", seconds());
   if (runs) {
-    failures += measure(trials, command == "time");
+    failures += measure(trials, command == "time" ? options.number("graph") : 0);
   } else {
     dump(trials, options.text("dump"));
   }

@@ -26,9 +26,11 @@ constexpr const char* kReferenceSource =
 
 constexpr std::int64_t kGuardElements = 4096;
 constexpr int kMostCrashes = 8;
+constexpr double kMostReferenceFlops = 4e9;
 
-/// By cuda::Operand: a few roundings of a result, or for TF32 the rounding of all the operands.
-constexpr std::array<float, 4> kTolerances{3e-3F, 2.5e-2F, 3e-3F, 2e-5F};
+/// By cuda::Operand: a few roundings of a result, or for TF32 the rounding of all the operands. Hopper
+/// sums E4M3 products with about 14 bits.
+constexpr std::array<float, 5> kTolerances{3e-3F, 2.5e-2F, 3e-3F, 2e-5F, 4e-2F};
 
 using DeviceBuffer = std::unique_ptr<std::byte, void (*)(std::byte*)>;
 
@@ -42,33 +44,43 @@ DeviceBuffer allocate(std::int64_t bytes) {
 /// A layer's random operands and its expected results, on the device.
 class Fixture {
  public:
-  Fixture(const Layer& layer, const cuda::Module& reference) : layer_(layer), reference_(reference) {
+  Fixture(const Layer& layer, const cuda::Gpu& gpu, const cuda::Module& reference)
+      : layer_(layer), reference_(reference) {
     const Geometry& geometry = layer.instance.geometry;
     const std::int64_t depth = geometry.k * geometry.taps[0] * geometry.taps[1] * geometry.taps[2];
     for (int slot = 0; slot < kSlots; ++slot) {
+      const int copies = slot == kB ? cuda::LaunchTimer::weight_copies(layer.problem, gpu) : 1;
       const std::int64_t count = layer.instance.elements.at(slot);
-      buffers_.push_back(allocate((count + (slot == kOutput ? kGuardElements : 0)) * element_bytes()));
+      buffers_.push_back(allocate(copies * bytes(slot)));
       addresses_[slot] = buffers_.back().get();
       // Sums come out with a variance of about 1.
       const float scale = slot == kB ? 3 / std::sqrt(static_cast<float>(depth)) : 1;
-      launch("fill", count, addresses_[slot], count, geometry.type, std::int64_t{slot}, scale);
+      for (int copy = 0; copy < copies; ++copy) {
+        launch("fill", count, addresses_[slot] + copy * bytes(slot), count, slot <= kB ? geometry.type : result_type(),
+               std::int64_t{slot}, scale);
+      }
     }
+    const std::int64_t sampling = layer.instance.flops > kMostReferenceFlops ? 61 : 1;
     launch("reference", geometry.groups * round_up<std::int64_t>(geometry.m, 8) * round_up<std::int64_t>(geometry.n, 4),
-           geometry, addresses_[kA], addresses_[kB], addresses_[kBias], addresses_[kResidual], expected_.get());
+           geometry, addresses_[kA], addresses_[kB], addresses_[kBias], addresses_[kResidual], result_type(), sampling,
+           expected_.get());
   }
 
   const Layer& layer() const { return layer_; }
-  const std::map<engine::BufferId, std::byte*>& addresses() const { return addresses_; }
+
+  cuda::LaunchTimer::Subject subject(const engine::Launch& launch) const {
+    return {layer_.problem, launch, sym::evaluate(launch.parameters, layer_.instance.symbols), addresses_, nullptr, kB,
+            bytes(kB)};
+  }
 
   void poison_results() const {
-    SNUGRT_CU(cuMemsetD8Async, cuda::device_address(addresses_.at(kOutput)), 0xff,
-              (results() + kGuardElements) * element_bytes(), nullptr);
+    SNUGRT_CU(cuMemsetD8Async, cuda::device_address(addresses_.at(kOutput)), 0xff, bytes(kOutput), nullptr);
   }
 
   float error() const {
     SNUGRT_CU(cuMemsetD8Async, cuda::device_address(worst_.get()), 0, sizeof(float), nullptr);
     launch("compare", results() + kGuardElements, addresses_.at(kOutput), expected_.get(), results(), kGuardElements,
-           layer_.instance.geometry.type, worst_.get());
+           result_type(), worst_.get());
     float worst = 0;
     SNUGRT_CU(cuMemcpyAsync, cuda::device_address(&worst), cuda::device_address(worst_.get()), sizeof worst, nullptr);
     SNUGRT_CU(cuStreamSynchronize, nullptr);
@@ -77,7 +89,14 @@ class Fixture {
 
  private:
   std::int64_t results() const { return layer_.instance.elements[kOutput]; }
-  int element_bytes() const { return cuda::bytes_of(layer_.problem.type); }
+  std::int64_t result_type() const {
+    return static_cast<std::int64_t>(layer_.problem.type == cuda::Operand::E4M3 ? cuda::Operand::BF16
+                                                                                : layer_.problem.type);
+  }
+  std::int64_t bytes(int slot) const {
+    const std::int64_t count = round_up(layer_.instance.elements.at(slot), kGuardElements) + kGuardElements;
+    return count * static_cast<std::int64_t>(size_of(layer_.instance.kernel.arguments[slot].dtype));
+  }
 
   template <typename... Args>
   void launch(const char* entry, std::int64_t threads, Args... args) const {
@@ -108,21 +127,22 @@ void report(const Trial& trial, double time, double estimate, float error, std::
   std::fflush(stdout);
 }
 
-void run_trials(Trials& trials, int reference_module, bool timed, Progress& progress) {
+void run_trials(Trials& trials, const std::array<int, 2>& helpers, double graph_microseconds, Progress& progress) {
+  const bool timed = graph_microseconds > 0;
   const cuda::CurrentContext context(cuda::primary_context(0));
-  const cuda::Module reference(trials.modules().cubin(reference_module));
+  const cuda::Module reference(trials.modules().cubin(helpers[0]));
+  const cuda::LaunchTimer timer(trials.gpu(), trials.modules(), helpers[1], nullptr);
   std::unique_ptr<Fixture> fixture;
   for (; progress.next < trials.all().size(); ++progress.next) {
     const Trial& trial = trials.all()[progress.next];
     const Layer& layer = *trial.layer;
     alarm(timed ? 5 : 10);
-    if (!fixture || &fixture->layer() != &layer) fixture = std::make_unique<Fixture>(layer, reference);
-    const cuda::LaunchTimer launch(trial.launch, trials.modules(), fixture->addresses(),
-                                   sym::evaluate(trial.launch.parameters, layer.instance.symbols), nullptr);
+    if (!fixture || &fixture->layer() != &layer) fixture = std::make_unique<Fixture>(layer, trials.gpu(), reference);
+    const cuda::LaunchTimer::Subject subject = fixture->subject(trial.launch);
     const double estimate = cuda::estimated_microseconds(layer.problem, trial.tactic, trials.gpu());
     fixture->poison_results();
-    launch.run(nullptr);
-    const double time = timed ? launch.microseconds(trials.gpu(), nullptr, estimate) : 0;
+    if (!timed) timer.run(subject);
+    const double time = timed ? timer.microseconds(subject, estimate, graph_microseconds) : 0;
     const float error = fixture->error();
     const bool right = error <= kTolerances.at(layer.description.type);
     progress.failures += right ? 0 : 1;
@@ -156,9 +176,9 @@ bool has_gpu_for(const cuda::Gpu& gpu) {
          0;
 }
 
-int measure(Trials& trials, bool timed) {
-  const int reference = trials.modules().add(kReferenceSource);
-  trials.modules().compile({&reference, 1});
+int measure(Trials& trials, double graph_microseconds) {
+  const std::array helpers{trials.modules().add(kReferenceSource), cuda::LaunchTimer::add_spacer(trials.modules())};
+  trials.modules().compile(helpers);
   // Several copies of this program compile faster than one does, and then take turns on the GPU.
   const std::unique_ptr<FILE, int (*)(FILE*)> turn(std::fopen("/proc/self/exe", "r"), std::fclose);
   check(turn && flock(fileno(turn.get()), LOCK_EX) == 0, "cannot lock the program's file");
@@ -167,7 +187,7 @@ int measure(Trials& trials, bool timed) {
   Progress& progress = *new (shared) Progress;
 
   for (int crashes = 0; progress.next < trials.all().size() && crashes < kMostCrashes; ++crashes) {
-    const int status = in_child([&] { run_trials(trials, reference, timed, progress); });
+    const int status = in_child([&] { run_trials(trials, helpers, graph_microseconds, progress); });
     if (progress.next == trials.all().size()) break;
     // The layer's other tactics would probably go the same way.
     const Trial& culprit = trials.all()[progress.next];

@@ -7,7 +7,13 @@ struct Geometry {
   long long rank, groups, m, n, k, stride, dilation, pad, type, bias, residual, activation;
 };
 
+constexpr float kUnknown = 1e30F;
+
 __device__ float load(const void* data, long long index, long long type) {
+  if (type == 4) {
+    const unsigned bits = static_cast<const unsigned char*>(data)[index];
+    return __uint_as_float((bits & 0x80) << 24 | (bits & 0x7f) << 20) * 0x1p120F;
+  }
   if (type > 1) return static_cast<const float*>(data)[index];
   const unsigned short bits = static_cast<const unsigned short*>(data)[index];
   float value = __uint_as_float(bits << 16);
@@ -25,20 +31,29 @@ extern "C" __global__ void fill(void* data, long long count, long long type, lon
   const float value = static_cast<int>(x >> 32) * 0x1p-31F * scale;
   unsigned short bits = __float_as_uint(value) >> 16;
   if (type == 0) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  if (type > 1) {
+  if (type == 4) {
+    static_cast<unsigned char*>(data)[thread_index()] =
+        (bits >> 8 & 0x80) | __float_as_uint(fabsf(value) * 0x1p-120F) >> 20;
+  } else if (type > 1) {
     static_cast<float*>(data)[thread_index()] = value;
   } else {
     static_cast<unsigned short*>(data)[thread_index()] = bits;
   }
 }
 
+/// Works out one patch of results in `sampling`; the others need only be finite.
 extern "C" __global__ void reference(Geometry p, const void* a, const void* b, const void* bias, const void* residual,
-                                     float* results) {
+                                     long long result_type, long long sampling, float* results) {
   // Neighbouring threads take 8 rows of 4 columns, so that they share cache lines.
   const long long across = (p.n + 3) / 4, down = (p.m + 7) / 8, warp = thread_index() / 32;
   const long long n = warp % across * 4 + threadIdx.x % 4, m = warp / across % down * 8 + threadIdx.x / 4 % 8;
   const long long g = warp / across / down;
   if (g >= p.groups || m >= p.m || n >= p.n) return;
+  const long long position = p.rank > 0 ? (m * p.groups + g) * p.n + n : (g * p.m + m) * p.n + n;
+  if (warp % sampling != 0) {
+    results[position] = kUnknown;
+    return;
+  }
 
   const long long pixel[3] = {m / p.output[2] / p.output[1] % p.output[0], m / p.output[2] % p.output[1],
                               m % p.output[2]};
@@ -58,9 +73,8 @@ extern "C" __global__ void reference(Geometry p, const void* a, const void* b, c
       sum += load(a, from_a + k * p.a_k, p.type) * load(b, from_b + k * p.b_k, p.type);
     }
   }
-  const long long position = p.rank > 0 ? (m * p.groups + g) * p.n + n : (g * p.m + m) * p.n + n;
-  if (p.bias) sum += load(bias, p.rank > 0 ? g * p.n + n : n, p.type);
-  if (p.residual) sum += load(residual, position, p.type);
+  if (p.bias) sum += load(bias, p.rank > 0 ? g * p.n + n : n, result_type);
+  if (p.residual) sum += load(residual, position, result_type);
   if (p.activation == 1) sum = fmax(sum, 0.0);
   if (p.activation == 2) sum = 0.5 * sum * (1 + erf(sum / sqrt(2.0)));
   results[position] = sum;
@@ -73,7 +87,8 @@ extern "C" __global__ void compare(const void* results, const float* expected, l
   const long long i = thread_index();
   float error = 0;
   if (i < count) {
-    error = fabsf(load(results, i, type) - expected[i]) / (1 + fabsf(expected[i]));
+    const float result = load(results, i, type);
+    error = expected[i] == kUnknown ? result - result : fabsf(result - expected[i]) / (1 + fabsf(expected[i]));
   } else if (i < count + guard && !isnan(load(results, i, type))) {
     error = 1e9F;
   }

@@ -47,6 +47,7 @@ const Layer& Trials::add_layer(std::string model, const Case& description) {
   LayerEmission emission(layer);
   cuda::Context context{gpu_, emission, modules_};
   layer.problem = cuda::analyze_product(context, layer.instance.kernel).problem;
+  layer.problem.alone = description.alone != 0;
   return layer;
 }
 

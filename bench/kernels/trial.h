@@ -49,10 +49,10 @@ class Trials {
 /// Asks in a child process, since the driver does not survive a fork.
 bool has_gpu_for(const cuda::Gpu& gpu);
 
-/// Checks each trial against the reference, times it if asked, and prints a line for it:
+/// Checks each trial against the reference, times it in graphs of the given length unless that is zero, and prints:
 ///   model case tactic microseconds estimate TFLOP/s error verdict
 /// A kernel that faults or hangs takes down only a child process. Returns how many trials failed.
-int measure(Trials& trials, bool timed);
+int measure(Trials& trials, double graph_microseconds);
 
 /// Fits the cost model to the lines that measure() printed. Prints its constants, and how well it then chooses.
 void fit(const cuda::Gpu& gpu, const std::vector<std::string>& lines, int rounds);

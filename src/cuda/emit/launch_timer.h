@@ -6,33 +6,48 @@
 #include <vector>
 
 #include "cuda/emit/modules.h"
+#include "cuda/emit/product_problem.h"
 #include "cuda/run/bound_launch.h"
 #include "engine/program.h"
 
 namespace snugrt::cuda {
 
-/// One compiled launch, outside any engine, on memory that the caller chose. It works in the current context.
+/// Runs compiled products outside any engine, in surroundings like those that they have inside one.
 class LaunchTimer {
  public:
-  /// `addresses` has each buffer that the launch names, and `values` go with its parameters.
-  LaunchTimer(const engine::Launch& launch, const Modules& modules,
-              const std::map<engine::BufferId, std::byte*>& addresses, std::vector<std::int64_t> values,
-              std::uint32_t* fault_word);
+  /// A launch, on memory that the caller chose.
+  struct Subject {
+    const ProductProblem& problem;
+    const engine::Launch& launch;
+    std::vector<std::int64_t> values;                  ///< Of the launch's parameters.
+    std::map<engine::BufferId, std::byte*> addresses;  ///< Of each buffer that it names.
+    std::uint32_t* fault_word = nullptr;
+    /// This buffer holds weight_copies() copies, `weight_stride` bytes apart, which launches take in turn.
+    engine::BufferId weights = 0;
+    std::int64_t weight_stride = 0;
+  };
 
-  void run(CUstream stream) const { bind().launch(stream, false); }
+  /// Enough to keep weights out of L2, if an engine would not have them there.
+  static int weight_copies(const ProductProblem& problem, const Gpu& gpu);
+  /// Adds the kernel that stands for a light neighbour, such as a norm. The caller compiles it.
+  static int add_spacer(Modules& modules);
 
-  /// The time that each adds to a graph of such launches, one after another. `expected` sets the graph's length.
-  double microseconds(const Gpu& gpu, CUstream stream, double expected) const;
+  /// It works in the current context.
+  LaunchTimer(const Gpu& gpu, const Modules& modules, int spacer, CUstream stream);
+
+  void run(const Subject& subject) const;
+  /// The time that the launch adds to a graph, which repeats it for about `graph_microseconds`.
+  double microseconds(const Subject& subject, double expected, double graph_microseconds = 250) const;
 
  private:
-  BoundLaunch bind() const { return {spec_, function_, buffers_, values_, fault_word_}; }
+  BoundLaunch bind_spacer() const;
+  double microseconds(const std::vector<BoundLaunch>& launches) const;
 
-  LaunchSpec spec_;
-  Module module_;
-  CUfunction function_;
-  std::vector<std::byte*> buffers_;
-  std::vector<std::int64_t> values_;
-  std::uint32_t* fault_word_;
+  const Gpu& gpu_;
+  const Modules& modules_;
+  CUstream stream_;
+  Module spacer_;
+  double spacer_microseconds_ = 0;
 };
 
 }  // namespace snugrt::cuda

@@ -199,12 +199,13 @@ int effort_of(ir::Op op) {
 void describe_epilogue(const Product& product, ProductProblem& problem) {
   int widest = 2;
   problem.stored_bytes = 0;
-  problem.half_result = bytes_of(problem.type) == 2;
+  problem.half_result = bytes_of(problem.type) <= 2;
   for (const ir::Instruction& instruction : product.epilogue->instructions) {
     const int bytes = ceil_div(bit_width(instruction.stored), 8);
     if (instruction.code == ir::Code::Store) {
       problem.stored_bytes += bytes;
-      problem.half_result &= instruction.stored == product.a.argument.dtype;
+      problem.half_result &=
+          problem.type == Operand::E4M3 ? bytes <= 2 : instruction.stored == product.a.argument.dtype;
       widest = std::max(widest, bytes);
     } else if (instruction.code == ir::Code::Load && sym::depends_on_loop(instruction.index[0], 1)) {
       problem.loaded_bytes += bytes;
@@ -214,16 +215,20 @@ void describe_epilogue(const Product& product, ProductProblem& problem) {
   problem.run = common_width(kCopyBytes / widest, {product.n});
 }
 
+Operand operand_of(DType dtype, compiler::Precision precision) {
+  switch (dtype) {
+    case DType::F16: return Operand::F16;
+    case DType::BF16: return Operand::BF16;
+    case DType::F8E4M3FN: return Operand::E4M3;
+    default: return precision == compiler::Precision::Fp32 ? Operand::F32 : Operand::TF32;
+  }
+}
+
 ProductProblem describe(Product& product, const Context& context) {
   const auto hinted = [&](const Expr& e) { return std::max<std::int64_t>(context.emission.hinted(e), 1); };
-  const DType dtype = product.a.argument.dtype;
-  const bool strict = context.emission.precision() == compiler::Precision::Fp32;
-  const Operand wide = strict ? Operand::F32 : Operand::TF32;
   const Access a = access_of(product.a, product.m, product.k);
   const Access b = access_of(product.b, product.n, product.k);
-  ProductProblem problem{.type = dtype == DType::F16    ? Operand::F16
-                                 : dtype == DType::BF16 ? Operand::BF16
-                                                        : wide,
+  ProductProblem problem{.type = operand_of(product.a.argument.dtype, context.emission.precision()),
                          .groups = hinted(product.groups),
                          .m = hinted(product.m),
                          .n = hinted(product.n),

@@ -47,12 +47,16 @@ class Estimate {
   double total() const {
     // The next kernel's blocks can start, and fetch their weights, only beside this one's.
     const bool leaves_room = tactic_.residents > std::ceil(turns_) && tactic_.persistent == 0;
-    const double start = c_.launch + (leaves_room ? 0 : c_.exposed_start) +
+    const double exposed = problem_.alone ? c_.lone_exposed_start : c_.exposed_start;
+    const double start = (problem_.alone ? c_.lone_launch : c_.launch) + (leaves_room ? 0 : exposed) +
                          (tactic_.cluster() > 1 ? c_.cluster_launch : 0) +
                          (tactic_.early_launch != 0 ? 0 : c_.late_launch);
-    const double early = leaves_room && problem_.b.constant ? std::min(tactic_.stages / steps_, 1.0) : 0;
-    const double loop = steps_ * step(1 - std::min(c_.early_weights, 1.0) * early);
-    const int workers = tactic_.threads() / 32 - tactic_.loaders;
+    const bool starts_early = problem_.b.constant && (leaves_room || problem_.alone);
+    const double early = starts_early ? std::min(tactic_.stages / steps_, 1.0) * together_ / turns_ : 0;
+    const double gain = std::min(problem_.alone ? c_.lone_early_weights : c_.early_weights, 1.0);
+    const double loop = steps_ * step(1 - gain * early);
+    const int workers =
+        tactic_.lends_registers != 0 ? tactic_.epilogue_warps : tactic_.threads() / 32 - tactic_.loaders;
     const double tail = handover() + epilogue(workers);
 
     double work = 0;
@@ -63,7 +67,8 @@ class Estimate {
       const double power = 1 + c_.resident_overlap * (together_ - 1);
       work = (turns_ - 1) * overlapped(power, {loop, (tail + c_.block_start) / together_}) + loop + tail;
     }
-    return start + overlapped(c_.overlap, {work, memory()});
+    return start +
+           overlapped(c_.overlap, {work, std::max(memory() - (starts_early && cold_ ? c_.cold_head_start : 0), 0.0)});
   }
 
  private:
@@ -74,7 +79,8 @@ class Estimate {
     const auto share = [&](int sharers) { return sharers > 1 ? c_.multicast_share : 1; };
     const double from_l2 = row_ * (rows_ * share(tactic_.cluster_n) + tactic_.tile_n * late * share(tactic_.cluster_m));
     const double l2 = from_l2 * std::min(blocks_ / gpu_.multiprocessors, 1.0) * 132 / c_.l2_rate;
-    const double latency = steps_ > tactic_.stages || tactic_.persistent != 0 ? c_.latency / (tactic_.stages - 1) : 0;
+    const bool refills = steps_ > tactic_.stages || tactic_.persistent != 0;
+    const double latency = refills ? (cold_ ? c_.cold_latency : c_.latency) / (tactic_.stages - 1) : 0;
     return overlapped(c_.overlap, {math(), a + b + copies(), l2, std::max(latency, c_.step) / together_});
   }
 
@@ -112,15 +118,15 @@ class Estimate {
     return overlapped(c_.overlap, {issue, traffic, problem_.loaded_bytes > 0 ? (batches - 1) * c_.batch_latency : 0});
   }
 
-  /// Each operand and result once: weights from DRAM, and the rest too unless it fits L2.
+  /// Each operand and result once: from L2 if it fits there.
   double memory() const {
     const auto bytes = [&](std::int64_t a, std::int64_t b, int each) {
       return static_cast<double>(problem_.groups) * static_cast<double>(a) * static_cast<double>(b) * each;
     };
-    const double weights = bytes(problem_.n, problem_.k * problem_.taps, bytes_of(problem_.type));
+    const auto weights = static_cast<double>(problem_.weight_bytes());
     const double rest = bytes(problem_.m, problem_.k, bytes_of(problem_.type)) +
                         bytes(problem_.m, problem_.n, problem_.loaded_bytes + problem_.stored_bytes);
-    return weights / c_.memory_rate +
+    return weights / (cold_ ? c_.cold_rate : c_.cached_rate) +
            rest / (2 * rest < static_cast<double>(gpu_.l2_bytes) ? c_.cached_rate : c_.memory_rate);
   }
 
@@ -134,9 +140,14 @@ class Estimate {
   double blocks_;        ///< Or tiles, if blocks are persistent.
   double turns_ = 1;     ///< How many of them the busiest multiprocessor gets.
   double together_ = 1;  ///< How many it runs at once.
+  bool cold_ = has_cold_weights(problem_, gpu_);
 };
 
 }  // namespace
+
+bool has_cold_weights(const ProductProblem& problem, const Gpu& gpu) {
+  return problem.weight_bytes() > gpu.l2_bytes / 8;
+}
 
 int concurrent_clusters(const Tactic& tactic, const Gpu& gpu) {
   return usable_multiprocessors(tactic, gpu) / tactic.cluster() * tactic.residents;

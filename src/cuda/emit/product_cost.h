@@ -11,6 +11,8 @@ namespace snugrt::cuda {
 // clang-format off
 #define SNUGRT_COST_CONSTANTS(X) \
   X(launch, 1930)                \
+  X(lone_launch, 1930)           \
+  X(lone_exposed_start, 50)      \
   X(cluster_launch, 52.8)        \
   X(exposed_start, 75.2)         \
   X(late_launch, 44.4)           \
@@ -27,6 +29,10 @@ namespace snugrt::cuda {
   X(multicast_share, 0.975)      \
   X(latency, 582)                \
   X(early_weights, 0.373)        \
+  X(lone_early_weights, 0.8)     \
+  X(cold_rate, 1650)             \
+  X(cold_latency, 1200)          \
+  X(cold_head_start, 1500)       \
   X(memory_rate, 3230)           \
   X(cached_rate, 2520)           \
   X(staging_rate, 188)           \
@@ -50,10 +56,13 @@ struct CostConstants {
 #undef SNUGRT_FIELD
 };
 
+/// Whether the weights are too large for earlier kernels to have brought them into L2.
+bool has_cold_weights(const ProductProblem& problem, const Gpu& gpu);
+
 /// How many of the tactic's clusters (or blocks) run at once.
 int concurrent_clusters(const Tactic& tactic, const Gpu& gpu);
 
-/// The time that the kernel adds to a chain of dependent kernels whose weights are not in L2.
+/// The time that the kernel adds to a chain of dependent kernels.
 double estimated_microseconds(const ProductProblem& problem, const Tactic& tactic, const Gpu& gpu,
                               const CostConstants& constants = {});
 

@@ -28,13 +28,17 @@ struct ProductProblem {
   bool fits_tma = false;
   /// Grouped channels leave no zeros after them, so a tile's depth must divide k.
   bool exact_depth = false;
-  /// The model rounds results to the operands' type, so the kernel may do so before its epilogue.
+  /// The model rounds results to 16 bits, so the kernel may do so before its epilogue.
   bool half_result = false;
+  /// Neither neighbour is a product, so it has shared memory to itself, and fetches weights while the one before runs.
+  bool alone = false;
 
   int run = 8;              ///< The adjacent columns that one call of the epilogue takes.
   int loaded_bytes = 0;     ///< By the epilogue, for each result, from tensors that vary along m.
   int stored_bytes = 2;     ///< Likewise.
   int epilogue_effort = 0;  ///< About how many instructions it runs for each result.
+
+  std::int64_t weight_bytes() const { return groups * n * k * taps * bytes_of(type); }
 };
 
 /// One line that tells problems apart.

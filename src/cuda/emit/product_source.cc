@@ -95,12 +95,16 @@ class ProductWriter {
   }
 
   std::string prepare_wgmma() {
+    const Registers registers = registers_of(tactic_);
     define({{"kConsumers", tactic_.warps_m / 4},
             {"kEpilogueWarps", tactic_.epilogue_warps},
             {"kLoaders", tactic_.loaders},
             {"kClusterM", tactic_.cluster_m},
             {"kClusterN", tactic_.cluster_n},
             {"kPersistent", tactic_.persistent},
+            {"kLaunchRegisters", registers.launch},
+            {"kConsumerRegisters", registers.consumer},
+            {"kOtherRegisters", registers.other},
             {"kStagingOffset", layout_.staging_offset},
             {"kBarrierOffset", layout_.barrier_offset},
             {"kHalfStaging", tactic_.half_staging},

@@ -12,7 +12,7 @@
 namespace snugrt::cuda {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, int Tactic::*>, 18> kFields{{
+constexpr std::array<std::pair<std::string_view, int Tactic::*>, 19> kFields{{
     {"wgmma", &Tactic::wgmma},
     {"m", &Tactic::tile_m},
     {"n", &Tactic::tile_n},
@@ -31,6 +31,7 @@ constexpr std::array<std::pair<std::string_view, int Tactic::*>, 18> kFields{{
     {"overlay", &Tactic::overlay},
     {"half", &Tactic::half_staging},
     {"early", &Tactic::early_launch},
+    {"lends", &Tactic::lends_registers},
 }};
 
 constexpr int kMaxStages = 16;
@@ -42,9 +43,9 @@ int shared_limit(const Gpu& gpu, int residents) {
   return (gpu.shared_bytes + kSystemSharedBytes) / residents - kSystemSharedBytes;
 }
 
-/// Each of a multiprocessor's four schedulers has 512 registers a lane.
-int register_limit(const Tactic& tactic) {
-  return std::min(512 / ceil_div(tactic.threads() / 32 * tactic.residents, 4) / 8 * 8, 255);
+/// Of one thread that multiplies.
+int sum_count(const Tactic& tactic) {
+  return std::max(tactic.tile_m, tactic.wgmma * 64) * tactic.tile_n / (32 * tactic.warps_m * tactic.warps_n);
 }
 
 /// Whether a smaller tile would cover the extent just as well.
@@ -63,13 +64,15 @@ bool fill_stages(Tactic& tactic, const ProductProblem& problem, const Gpu& gpu, 
 
 /// Gives the epilogue as long a batch of loads as the registers allow, and says whether the tactic fits them.
 bool fill_run_batch(Tactic& tactic, const ProductProblem& problem) {
-  const int sums = std::max(tactic.tile_m, tactic.wgmma * 64) * tactic.tile_n / (32 * tactic.warps_m * tactic.warps_n);
-  const int spare = register_limit(tactic) - kSpareRegisters;
+  const int sums = sum_count(tactic);
+  const Registers registers = registers_of(tactic);
+  const int spare = registers.consumer - kSpareRegisters;
   const int a_row = ceil_div(problem.loaded_bytes * problem.run, 4);
   // With one tile to a block, consumers hold a batch of loads while they multiply.
   const bool held = tactic.wgmma != 0 && tactic.persistent == 0;
   const auto fits = [&](int batch) {
-    return sums + (held ? batch * a_row + problem.run : 0) <= spare && 2 * batch * a_row + 3 * problem.run <= spare;
+    return sums + (held ? batch * a_row + problem.run : 0) <= spare &&
+           2 * batch * a_row + 3 * problem.run <= registers.other - kSpareRegisters;
   };
   // Heavy arithmetic hides latency by itself, and is slow to compile many times over.
   tactic.run_batch = problem.epilogue_effort > 12 || problem.loaded_bytes == 0 ? 2 : 8;
@@ -157,6 +160,11 @@ class WgmmaTactics {
         }
       }
     }
+    // The largest tiles can have a full team for the epilogue only this way.
+    tactic.residents = tactic.loaders = tactic.lends_registers = 1;
+    tactic.epilogue_warps = 7;
+    const Registers registers = registers_of(tactic);
+    if (registers.consumer > registers.launch && registers.other >= 64 && complete(tactic)) tactics_.push_back(tactic);
   }
 
   bool complete(Tactic& tactic) const {
@@ -217,11 +225,11 @@ std::string to_string(const ProductProblem& problem) {
   const auto access = [](const OperandAccess& operand) {
     return fmt::format("{}{}{}", operand.along_k ? "k" : "t", operand.vector, operand.constant ? "c" : "");
   };
-  return fmt::format("type={},g={},m={},n={},k={},taps={},rank={},a={},b={},flags={:d}{:d}{:d},epilogue={}/{}/{}/{}",
-                     static_cast<int>(problem.type), problem.groups, problem.m, problem.n, problem.k, problem.taps,
-                     problem.rank, access(problem.a), access(problem.b), problem.fits_tma, problem.exact_depth,
-                     problem.half_result, problem.run, problem.loaded_bytes, problem.stored_bytes,
-                     problem.epilogue_effort);
+  return fmt::format(
+      "type={},g={},m={},n={},k={},taps={},rank={},a={},b={},flags={:d}{:d}{:d}{:d},epilogue={}/{}/{}/{}",
+      static_cast<int>(problem.type), problem.groups, problem.m, problem.n, problem.k, problem.taps, problem.rank,
+      access(problem.a), access(problem.b), problem.fits_tma, problem.exact_depth, problem.half_result, problem.alone,
+      problem.run, problem.loaded_bytes, problem.stored_bytes, problem.epilogue_effort);
 }
 
 std::string to_string(const Tactic& tactic) {
@@ -260,6 +268,15 @@ SharedLayout shared_layout(const Tactic& tactic, Operand type) {
   layout.barrier_offset = std::max(read, layout.staging_offset + staging);
   layout.total = layout.barrier_offset + 8 * (2 * tactic.stages + 2);
   return layout;
+}
+
+Registers registers_of(const Tactic& tactic) {
+  // Each of a multiprocessor's four schedulers has 512 registers a lane, and one warp of each warpgroup.
+  const int warps = tactic.threads() / 32;
+  const int launch = std::min(512 / ceil_div(warps * tactic.residents, 4) / 8 * 8, 255);
+  if (tactic.lends_registers == 0) return {launch, launch, launch};
+  const int consumer = round_up(sum_count(tactic) + kSpareRegisters + 8, 8);
+  return {launch, consumer, (launch * warps - consumer * tactic.warps_m) / (warps - tactic.warps_m) / 8 * 8};
 }
 
 std::int64_t steps_of(const Tactic& tactic, const ProductProblem& problem) {

@@ -34,6 +34,7 @@ struct Tactic {
   int overlay = 0;
   int half_staging = 0;
   int early_launch = 0;
+  int lends_registers = 0;  ///< The other warps give consumers some of their registers.
 
   int threads() const { return 32 * (warps_m * warps_n * (wgmma != 0 ? 1 : split) + epilogue_warps + loaders); }
   int cluster() const { return wgmma != 0 ? cluster_m * cluster_n * split : 1; }
@@ -53,6 +54,15 @@ struct SharedLayout {
 };
 
 SharedLayout shared_layout(const Tactic& tactic, Operand type);
+
+/// The registers of each thread, once any have been lent.
+struct Registers {
+  int launch = 0;
+  int consumer = 0;
+  int other = 0;
+};
+
+Registers registers_of(const Tactic& tactic);
 
 /// How many steps along K one block takes for one tile.
 std::int64_t steps_of(const Tactic& tactic, const ProductProblem& problem);

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "cuda/emit/emitters.h"
+#include "cuda/emit/product_forms.h"
 #include "cuda/emit/products.h"
 #include "cuda/run/launch_spec.h"
 #include "ops/definitions.h"
@@ -25,7 +26,7 @@ void for_each_launch(Steps& steps, const std::function<void(engine::Launch&)>& v
   }
 }
 
-Steps emit_kernel(Context& context, const Kernel& kernel, const TunedTactics& tuned, bool backwards) {
+Steps emit_kernel(Context& context, const Kernel& kernel) {
   return std::visit(
       Overloaded{
           [&](const compiler::LoopKernel& loop) {
@@ -34,11 +35,8 @@ Steps emit_kernel(Context& context, const Kernel& kernel, const TunedTactics& tu
             return reduces || !loop.inner.empty() ? emit_reduction(context, kernel, loop)
                                                   : emit_elementwise(context, kernel, loop);
           },
-          [&](const compiler::MatMulKernel&) { return emit_product(context, kernel, tuned, backwards); },
-          [&](const compiler::ConvKernel& conv) {
-            return is_depthwise(conv.groups, conv.weight.shape) ? emit_depthwise(context, kernel, conv)
-                                                                : emit_product(context, kernel, tuned, backwards);
-          },
+          [&](const compiler::MatMulKernel&) -> Steps { fail("Products emits every MatMul"); },
+          [&](const compiler::ConvKernel& conv) { return emit_depthwise(context, kernel, conv); },
           [&](const compiler::AttentionKernel& attention) { return emit_attention(context, kernel, attention); },
           [&](const compiler::ScanKernel& scan) { return emit_scan(context, kernel, scan); },
           [&](const compiler::SortKernel& sort) { return emit_sort(context, kernel, sort); },
@@ -118,12 +116,10 @@ class Target final : public compiler::Target {
   std::vector<Steps> emit(std::span<const Kernel> kernels, compiler::Emission& emission) override {
     Modules modules(gpu_);
     Context context{gpu_, emission, modules};
-    const TunedTactics tuned = tune_products(context, kernels, tuning_);
+    const Products products(context, kernels, tuning_);
     std::vector<Steps> steps;
-    bool backwards = false;
-    for (const Kernel& kernel : kernels) {
-      backwards = is_product(kernel) && !backwards;
-      steps.push_back(emit_kernel(context, kernel, tuned, backwards));
+    for (std::size_t i = 0; i < kernels.size(); ++i) {
+      steps.push_back(products.covers(i) ? products.emit(i) : emit_kernel(context, kernels[i]));
     }
     if (gpu_.has_dependent_launch()) plan_prefetches(context, steps);
     link(context, steps);

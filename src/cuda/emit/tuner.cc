@@ -45,31 +45,31 @@ class Tuner {
  public:
   Tuner(Context& context, const Tuning& tuning) : context_(context), tuning_(tuning) {}
 
-  void add(const Kernel& kernel) {
-    Product product = analyze_product(context_, kernel);
+  void add(const Product& product) {
     const auto [entry, added] = searches_.try_emplace(to_string(product.problem));
     Search& search = entry->second;
     ++search.uses;
     if (!added) return;
     search.tactics = ranked_tactics(product.problem, context_.gpu);
     search.tactics.resize(std::min(search.tactics.size(), kMostTactics));
-    search.product = std::move(product);
+    search.product = product;
     recall(search);
   }
 
   TunedTactics run() {
     const CurrentContext current(primary_context(context_.gpu.ordinal));
+    const int spacer = LaunchTimer::add_spacer(context_.modules);
     const auto start = std::chrono::steady_clock::now();
     for (double spent = 0, last_round = 0; spent + last_round < tuning_.seconds;) {
       const std::vector<Candidate> round = next_round();
       if (round.empty()) break;
-      std::vector<int> modules;
-      modules.reserve(round.size());
+      std::vector<int> modules{spacer};
       for (const Candidate& candidate : round) modules.push_back(decode_launch(candidate.launch.code).module);
       context_.modules.compile(modules);
+      const LaunchTimer timer(context_.gpu, context_.modules, spacer, CU_STREAM_PER_THREAD);
       for (const Candidate& candidate : round) {
         ProgressScope::report("tuning", spent / tuning_.seconds);
-        time(candidate);
+        time(timer, candidate);
       }
       const std::chrono::duration<double> now = std::chrono::steady_clock::now() - start;
       last_round = now.count() - std::exchange(spent, now.count());
@@ -102,36 +102,46 @@ class Tuner {
     return round;
   }
 
-  void time(const Candidate& candidate) {
+  void time(const LaunchTimer& timer, const Candidate& candidate) {
     Search& search = *candidate.search;
-    std::map<engine::BufferId, std::int64_t> offsets;
-    std::int64_t bytes = engine::kBufferAlignment;  // The fault word comes first.
-    std::vector<Argument> arguments = search.product.kernel->arguments;
-    arguments.insert(arguments.end(), {search.product.a.argument, search.product.b.argument});
-    for (const Argument& argument : arguments) {
-      if (!offsets.emplace(argument.buffer, bytes).second) continue;
-      const std::int64_t size = context_.emission.hinted(argument.elements) * ceil_div(bit_width(argument.dtype), 8);
-      bytes += round_up(size, engine::kBufferAlignment);
-    }
-    std::vector<std::int64_t> values;
-    for (const Expr& value : candidate.launch.parameters) values.push_back(context_.emission.hinted(value));
-    if (!reserve(bytes)) {
+    const Product& product = search.product;
+    LaunchTimer::Subject subject{product.problem, candidate.launch};
+    for (const Expr& value : candidate.launch.parameters) subject.values.push_back(context_.emission.hinted(value));
+    if (!give_memory(subject, product)) {
       search.queued = search.tactics.size();
       return;
     }
-
-    std::map<engine::BufferId, std::byte*> addresses;
-    for (const auto& [buffer, offset] : offsets) addresses[buffer] = memory_.get() + offset;
-    // Small numbers in every float type. As indices they are out of range, which kernels clamp.
-    SNUGRT_CU(cuMemsetD8Async, device_address(memory_.get()), 0x2c, bytes, CU_STREAM_PER_THREAD);
-    const double microseconds = LaunchTimer(candidate.launch, context_.modules, addresses, std::move(values),
-                                            reinterpret_cast<std::uint32_t*>(memory_.get()))
-                                    .microseconds(context_.gpu, CU_STREAM_PER_THREAD, estimate(search, 0));
+    const double microseconds = timer.microseconds(subject, estimate(search, 0));
     if (search.microseconds == 0 || microseconds < kMargin * search.microseconds) {
       search.best = candidate.position;
       search.microseconds = microseconds;
     }
     remember(search, candidate.position + 1);
+  }
+
+  bool give_memory(LaunchTimer::Subject& subject, const Product& product) {
+    const auto size_of = [&](const Argument& argument) {
+      const std::int64_t size = context_.emission.hinted(argument.elements) * ceil_div(bit_width(argument.dtype), 8);
+      return round_up(size, engine::kBufferAlignment);
+    };
+    subject.weights = product.b.argument.buffer;
+    subject.weight_stride = size_of(product.b.argument);
+    std::vector<Argument> arguments = product.kernel->arguments;
+    arguments.insert(arguments.end(), {product.a.argument, product.b.argument});
+    std::map<engine::BufferId, std::int64_t> offsets;
+    std::int64_t bytes = engine::kBufferAlignment;  // The fault word comes first.
+    for (const Argument& argument : arguments) {
+      const bool named = std::ranges::count(subject.launch.buffers, argument.buffer, &engine::BufferUse::buffer) > 0;
+      if (!named || !offsets.emplace(argument.buffer, bytes).second) continue;
+      bytes += size_of(argument) *
+               (argument.buffer == subject.weights ? LaunchTimer::weight_copies(product.problem, context_.gpu) : 1);
+    }
+    if (!reserve(bytes)) return false;
+    subject.fault_word = reinterpret_cast<std::uint32_t*>(memory_.get());
+    for (const auto& [buffer, offset] : offsets) subject.addresses[buffer] = memory_.get() + offset;
+    // Small numbers in every float type. As indices they are out of range, which kernels clamp.
+    SNUGRT_CU(cuMemsetD8Async, device_address(memory_.get()), 0x2c, bytes, CU_STREAM_PER_THREAD);
+    return true;
   }
 
   bool reserve(std::int64_t bytes) {
@@ -186,12 +196,10 @@ class Tuner {
 
 }  // namespace
 
-TunedTactics tune_products(Context& context, std::span<const Kernel> kernels, const Tuning& tuning) {
-  if (tuning.seconds <= 0 || context.gpu.ordinal < 0 || std::ranges::none_of(kernels, is_product)) return {};
+TunedTactics tune_products(Context& context, std::span<const Product* const> products, const Tuning& tuning) {
+  if (tuning.seconds <= 0 || context.gpu.ordinal < 0 || products.empty()) return {};
   Tuner tuner(context, tuning);
-  for (const Kernel& kernel : kernels) {
-    if (is_product(kernel)) tuner.add(kernel);
-  }
+  for (const Product* product : products) tuner.add(*product);
   return tuner.run();
 }
 

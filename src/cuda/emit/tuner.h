@@ -3,11 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
 
-#include "cuda/emit/products.h"
+#include "cuda/emit/product_analysis.h"
+#include "cuda/emit/product_tactic.h"
 
 namespace snugrt::cuda {
 
@@ -20,7 +22,10 @@ struct Tuning {
   std::function<std::shared_ptr<std::byte>(std::int64_t bytes)> allocate;
 };
 
-/// Times the most promising tactics of the MatMul and Conv kernels on Gpu::ordinal, and returns the winners.
-TunedTactics tune_products(Context& context, std::span<const Kernel> kernels, const Tuning& tuning);
+/// By to_string(ProductProblem).
+using TunedTactics = std::map<std::string, Tactic>;
+
+/// Times the most promising tactics of the products on Gpu::ordinal, and returns the winners.
+TunedTactics tune_products(Context& context, std::span<const Product* const> products, const Tuning& tuning);
 
 }  // namespace snugrt::cuda

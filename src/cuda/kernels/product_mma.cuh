@@ -46,7 +46,8 @@ struct SwizzledOperand {
   template <typename Source>
   static __device__ __forceinline__ void copy(char* stage, const void* data, Source source) {
     if (kAcross * kDown < kThreads && threadIdx.x >= kAcross * kDown) return;
-    [[maybe_unused]] unsigned short singles[kCopies];
+    using Single = Either<kVector * kElement == 1, unsigned char, unsigned short>;  // Too small for cp.async.
+    [[maybe_unused]] Single singles[kCopies];
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
       long long index;
@@ -55,13 +56,12 @@ struct SwizzledOperand {
       if constexpr (kVector * kElement >= 4) {
         copy_async<kVector * kElement>(shared_address(stage) + offset(row(i), column()), from, valid);
       } else {
-        singles[i] = valid ? *reinterpret_cast<const unsigned short*>(from) : 0;
+        singles[i] = valid ? *reinterpret_cast<const Single*>(from) : 0;
       }
     }
     if constexpr (kVector * kElement < 4) {
 #pragma unroll
-      for (int i = 0; i < kCopies; ++i)
-        *reinterpret_cast<unsigned short*>(stage + offset(row(i), column())) = singles[i];
+      for (int i = 0; i < kCopies; ++i) *reinterpret_cast<Single*>(stage + offset(row(i), column())) = singles[i];
     }
   }
 
@@ -88,6 +88,13 @@ struct SwizzledOperand {
     return stage + (kAlongK ? offset(line, k) : offset(k, line));
   }
 
+  /// Four bytes of one line, from depth `k`.
+  static __device__ __forceinline__ u32 word(const char* stage, int line, int k) {
+    if constexpr (kElement == 4) return *reinterpret_cast<const u32*>(element(stage, line, k));
+    const auto at = [&](int i) -> u32 { return static_cast<unsigned char>(*element(stage, line, k + i)); };
+    return at(0) | at(1) << 8 | at(2) << 16 | at(3) << 24;
+  }
+
   /// Lines 0-7 and 8-15 from `line`, for the 16 bytes of depth from `k`, then for the next 16, as mma() takes them.
   static __device__ __forceinline__ void fragment(u32 (&r)[4], const char* stage, int line, int k) {
     constexpr int kHalf = 16 / kElement;
@@ -99,7 +106,7 @@ struct SwizzledOperand {
     } else {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        r[i] = *reinterpret_cast<const u32*>(element(stage, line + lane / 4 + i % 2 * 8, k + lane % 4 + i / 2 * kHalf));
+        r[i] = word(stage, line + lane / 4 + i % 2 * 8, k + lane % 4 * (4 / kElement) + i / 2 * kHalf);
       }
     }
     if constexpr (P::kType == Operand::TF32) {

@@ -7,6 +7,8 @@
 //   kClusterM, kClusterN    the blocks of a cluster take neighbouring tiles, and each loads a part of what they share.
 //                           Or, with kSplit > 1, they take one tile and divide its K.
 //   kPersistent             a block may get several tiles
+//   kLaunchRegisters, kConsumerRegisters, kOtherRegisters   if they differ, consumers take registers from the other
+//                           warps, and leave them the whole epilogue
 //   kStagingOffset, kBarrierOffset   in shared memory. At 0, the staging overlays the stages.
 //   kHalfStaging, kAConstant, kBConstant, kABatched, kBBatched, kSkipsTaps, kEarlyLaunch
 //   wgmma()                 see cuda/emit/wgmma_source.h
@@ -103,6 +105,23 @@ class WgmmaWorker {
     });
   }
 
+  /// The two halves of run(), for warps that never change roles.
+  __device__ __forceinline__ void multiply_all() {
+    block_.for_each_job([&](const Job& job, bool) {
+      multiply(job);
+      parity_ ^= 1;
+    });
+  }
+  __device__ __forceinline__ void finish_all() {
+    block_.for_each_job([&](const Job& job, bool last) {
+      finish<P::kEpilogueWarps>(job.tile, threadIdx.x - Block::kConsumerWarps * 32, [&] {
+        if (last) allow_next_kernel();
+      });
+      barrier_arrive(block_.staging_empty());
+      parity_ ^= 1;
+    });
+  }
+
  private:
   using Block = WgmmaBlock<P>;
   using A = typename Block::A;
@@ -112,7 +131,8 @@ class WgmmaWorker {
   /// With split K, each block of the cluster finishes this many of the tile's rows.
   static constexpr int kOwnRows = round_up(ceil_div(P::kTileM, P::kSplit), 2);
   using Floats = FloatStaging<kOwnRows, P::kTileN, P::kSplit>;
-  using Halves = HalfStaging<P::kTileN, P::kType>;
+  static constexpr Operand kHalf = P::kType == Operand::F16 ? Operand::F16 : Operand::BF16;
+  using Halves = HalfStaging<P::kTileN, kHalf>;
   using Sums = float[kSlabs][P::kTileN / 2];
 
   __device__ __forceinline__ void release(int stage) const {
@@ -185,7 +205,7 @@ class WgmmaWorker {
       const u32 target = block_.base + P::kStagingOffset + (top + lane % 16) * Halves::kPitch + lane / 16 * 16;
 #pragma unroll
       for (int group = 0; group < P::kTileN / 16; ++group) {
-        const auto pair = [&](int i) { return pack<P::kType>(sums[8 * group + 2 * i], sums[8 * group + 2 * i + 1]); };
+        const auto pair = [&](int i) { return pack<kHalf>(sums[8 * group + 2 * i], sums[8 * group + 2 * i + 1]); };
         store_matrices(target + 32 * group, pair(0), pair(1), pair(2), pair(3));
       }
     } else {
@@ -254,8 +274,17 @@ __device__ __forceinline__ void run_wgmma(const Sizes& sizes, const Window<Const
   __syncthreads();
   if constexpr (WgmmaBlock<P>::kCluster > 1) cluster_sync_after_init();
 
+  constexpr bool kKeepsRoles = P::kConsumerRegisters != P::kLaunchRegisters;
+  if constexpr (kKeepsRoles) {
+    if (warp < 4 * P::kConsumers) {
+      set_registers<P::kLaunchRegisters, P::kConsumerRegisters>();
+      return WgmmaWorker<P>(block, warp).multiply_all();
+    }
+    set_registers<P::kLaunchRegisters, P::kOtherRegisters>();
+  }
   if (warp < kFirstLoader) {
-    WgmmaWorker<P>(block, warp).run();
+    if constexpr (kKeepsRoles) WgmmaWorker<P>(block, warp).finish_all();
+    if constexpr (!kKeepsRoles) WgmmaWorker<P>(block, warp).run();
   } else if (warp == kFirstLoader) {
     if (elect_one()) load_operands<true, P::kLoaders == 1>(block, a, b);
   } else if constexpr (P::kLoaders == 2) {

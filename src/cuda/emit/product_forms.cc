@@ -91,7 +91,7 @@ Value block_diagonal(Value weight, std::int64_t groups, std::int64_t count) {
   shape.back() *= count;
   return ops::map(weight.graph(), weight.dtype(), shape, [&](ops::Point& point) {
     ops::Index at = point.at();
-    at.back() -= at.front() / (weight.dim(0) / groups) % count * weight.dim(-1);
+    at.back() = at.back() - at.front() / (weight.dim(0) / groups) % count * weight.dim(-1);
     return point.load_or(weight, at, 0);
   });
 }

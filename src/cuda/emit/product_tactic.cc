@@ -164,7 +164,10 @@ class WgmmaTactics {
     tactic.residents = tactic.loaders = tactic.lends_registers = 1;
     tactic.epilogue_warps = 7;
     const Registers registers = registers_of(tactic);
-    if (registers.consumer > registers.launch && registers.other >= 64 && complete(tactic)) tactics_.push_back(tactic);
+    const bool assembles = tactic.tile_n / 2 + kSpareRegisters <= registers.launch;  // ptxas asks it of each wgmma.
+    if (assembles && registers.consumer > registers.launch && registers.other >= 64 && complete(tactic)) {
+      tactics_.push_back(tactic);
+    }
   }
 
   bool complete(Tactic& tactic) const {

@@ -62,7 +62,7 @@ void describe(engine::Launch& launch, const Kernel& kernel) {
                    return Work{"conv", points * sym::product(std::span(conv.weight.shape).subspan(1)) * 2};
                  },
                  [&](const AttentionKernel& attention) {
-                   return Work{"attention", (points + sym::product(attention.q.shape)) * attention.k.shape[2] * 2};
+                   return Work{"attention", (points + sym::product(attention.q.shape)) * attention.keys() * 2};
                  },
                  [&](const ScanKernel&) { return Work{"scan", points}; },
                  [&](const SortKernel&) { return Work{"sort", points}; }},

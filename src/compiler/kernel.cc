@@ -36,8 +36,10 @@ std::string to_string(const Kernel& kernel) {
                  [](const AttentionKernel& attention) {
                    return fmt::format("attention to keys below {}{}\n", sym::to_string(attention.key_end),
                                       attention.zero_empty_rows ? ", zero if none" : "") +
-                          line("q", attention.q) + line("k", attention.k) + line("v", attention.v) + " score\n" +
-                          ir::to_string(attention.score) + " epilogue\n" + ir::to_string(attention.epilogue);
+                          line("q", attention.q) + line("k", attention.k) + line("v", attention.v) +
+                          (attention.table_kind == ir::KeyTable::None ? "" : line("table", attention.table)) +
+                          " score\n" + ir::to_string(attention.score) + " epilogue\n" +
+                          ir::to_string(attention.epilogue);
                  },
                  [](const ScanKernel& scan) {
                    return fmt::format("scan {}\n", ir::info(scan.op).name) + line("input", scan.input) +

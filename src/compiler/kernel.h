@@ -71,6 +71,10 @@ struct AttentionKernel {
   Expr key_end;
   bool zero_empty_rows = false;
   ir::Body epilogue;  ///< Over (b, h, s, e), with the output element as its Accumulator.
+  ir::KeyTable table_kind = ir::KeyTable::None;
+  View table;  ///< Dense, if there is one.
+
+  const Expr& keys() const { return table_kind == ir::KeyTable::Rows ? table.shape[1] : k.shape[2]; }
 };
 
 /// See ir::Scan. Both views are dense [rows, length].

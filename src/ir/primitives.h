@@ -81,6 +81,17 @@ struct Conv {
   std::int64_t groups = 1;
 };
 
+/// What an Attention's input 3, an I32 matrix, says about its keys.
+enum class KeyTable : std::uint8_t {
+  None,  ///< There is no such input.
+  /// [S, 2], for packed sequences: a promise that query s scores -inf outside keys [table[s, 0], table[s, 1]), so that
+  /// kernels may skip them. Neither bound falls as s grows.
+  Spans,
+  /// [B, T], for a paged cache: k and v are pools [1, H, R, D], and key t of entry b is their row table[b, t]. Entries
+  /// outside [0, R) follow all others and stand for no key. S is 1, key_end is T, and empty rows give zeros.
+  Rows,
+};
+
 /// Inputs: q[B, H, S, D], k[B, G, T, D], v[B, G, T, E], then whatever `score` loads. The output is [B, H, S, E].
 /// G divides H, and head h uses key head h / (H / G). Types are as for MatMul.
 struct Attention {
@@ -91,6 +102,7 @@ struct Attention {
   Expr key_end;
   /// A row with no key, or with every score at -inf, gives zeros. Otherwise it gives NaN, as a plain softmax does.
   bool zero_empty_rows = false;
+  KeyTable table = KeyTable::None;
 };
 
 /// Reads the I64 input back to the host and binds symbols[i] to its element i. No outputs.

@@ -71,8 +71,11 @@ std::string details(const Graph& graph, const Primitive& primitive) {
                                sym::to_string(conv.window.pads_before), conv.groups);
           },
           [](const Attention& attention) {
-            return fmt::format("attention to keys below {}\n{}", sym::to_string(attention.key_end),
-                               to_string(attention.score));
+            return fmt::format("attention to {}keys below {}\n{}",
+                               attention.table == KeyTable::None    ? ""
+                               : attention.table == KeyTable::Spans ? "packed "
+                                                                    : "paged ",
+                               sym::to_string(attention.key_end), to_string(attention.score));
           },
           [](const BindDim& bind) { return "bind " + list(bind.symbols, "s") + "\n"; },
           [](const Require& require) {

@@ -78,9 +78,11 @@ class Writer {
               return stored::CreateConv(out_, strides, dilations, expressions(p.window.pads_before), p.groups).Union();
             },
             [&](const Attention& p) {
-              const auto& [score, key_end, zero_empty_rows] = p;
+              const auto& [score, key_end, zero_empty_rows, key_table] = p;
               const auto score_body = body(score);
-              return stored::CreateAttention(out_, score_body, table_.add(key_end), zero_empty_rows).Union();
+              return stored::CreateAttention(out_, score_body, table_.add(key_end), zero_empty_rows,
+                                             static_cast<std::uint8_t>(key_table))
+                  .Union();
             },
             [&](const BindDim& p) { return stored::CreateBindDim(out_, out_.CreateVector(p.symbols)).Union(); },
             [&](const Require& p) {
@@ -177,7 +179,7 @@ class Reader {
       return Conv{{flat::read(p->strides()), flat::read(p->dilations()), expressions(p->pads_before())}, p->groups()};
     }
     if (const auto* p = n.primitive_as_Attention()) {
-      return Attention{body(p->score()), expression(p->key_end()), p->zero_empty_rows()};
+      return Attention{body(p->score()), expression(p->key_end()), p->zero_empty_rows(), KeyTable{p->key_table()}};
     }
     if (const auto* p = n.primitive_as_BindDim()) return BindDim{flat::read(p->symbols())};
     if (const auto* p = n.primitive_as_Require()) return Require{expression(p->condition()), p->message()->str()};

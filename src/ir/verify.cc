@@ -160,6 +160,11 @@ class Verifier {
             [&](const Attention& attention) {
               arity(3, kAny);
               product(3, 4, 4);
+              if (attention.table != KeyTable::None) {
+                arity(4, kAny);
+                expect(attention.table <= KeyTable::Rows && in(3).dtype == DType::I32 && in(3).rank() == 2,
+                       "a key table is malformed");
+              }
               expr(attention.key_end, 3);
               body(node, attention.score, 4, DType::F32);
             },

@@ -36,11 +36,27 @@ Value define_conv(const ir::Conv& conv, Value input, Value weight, const ir::Ten
   });
 }
 
+Scalar is_in_pool(const Scalar& row, Value pool) {
+  return (row >= 0) & (convert(row, DType::I64) < row.builder().index(pool.dim(2)));
+}
+
+// The dense [B, H, T, D] that a table of rows stands for. Absent keys read nothing: their rows may have no memory.
+Value gather_pages(Value pool, Value table) {
+  return map(pool.graph(), pool.dtype(), {table.dim(0), pool.dim(1), table.dim(1), pool.dim(3)}, [&](Point& point) {
+    const Index& at = point.at();
+    const Scalar row = point.load(table, {at[0], at[2]});
+    const Expr shifted = point.clamped_index(row + 1, pool.dim(2) + 2) - 1;
+    return point.load_or(pool, {0, at[1], shifted, at[3]}, 0);
+  });
+}
+
 Value define_attention(const ir::Attention& attention, std::span<const Value> inputs, const ir::TensorType& type) {
   constexpr double kExcluded = -std::numeric_limits<double>::infinity();
   const Value q = inputs[0];
   const DType wide = ir::register_type(q.dtype());
+  const bool paged = attention.table == ir::KeyTable::Rows;
   const auto for_each_head = [&](Value x) {
+    if (paged) return gather_pages(convert(x, wide), inputs[3]);
     return reindex(convert(x, wide), {x.dim(0), q.dim(1), x.dim(2), x.dim(3)},
                    [&](const Index& at) { return Index{at[0], at[1] / (q.dim(1) / x.dim(1)), at[2], at[3]}; });
   };
@@ -52,7 +68,10 @@ Value define_attention(const ir::Attention& attention, std::span<const Value> in
       return std::nullopt;
     };
     const Scalar score = point.splice(attention.score, point.at(), {}, operand).value();
-    return select(point.index(point.at()[3]) < point.index(attention.key_end), score, kExcluded);
+    const Index& at = point.at();
+    const Scalar takes_part = paged ? is_in_pool(point.load(inputs[3], {at[0], at[3]}), inputs[1])
+                                    : point.index(at[3]) < point.index(attention.key_end);
+    return select(takes_part, score, kExcluded);
   });
   Value weights = softmax(scores, -1);
   if (attention.zero_empty_rows) {

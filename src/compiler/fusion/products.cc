@@ -103,8 +103,10 @@ void KernelBuilder::compute_product(const ir::Node& node) {
       return operand(node.inputs[input], shape_of(input), [](const View& view) { return is_contiguous(view, 3); });
     };
     AttentionKernel work{rows(0), rows(1), rows(2), {}, attention->key_end, attention->zero_empty_rows};
+    work.table_kind = attention->table;
+    if (attention->table != ir::KeyTable::None) work.table = operand(node.inputs[3], shape_of(3), is_whole);
     Draft score;
-    const Shape space{type.shape[0], type.shape[1], type.shape[2], shape_of(1)[2]};
+    const Shape space{type.shape[0], type.shape[1], type.shape[2], work.keys()};
     work.score = score.builder.finish(evaluate(score, node, sym::loop_variables(space)));
     kernel.work = std::move(work);
   } else {

@@ -138,11 +138,12 @@ class RoleAssigner {
     const Demand in_memory{.in_memory = true};
     if (role == Role::Inline && index_.view(value) != nullptr) return ask(node.inputs[0], demands_[value], block);
     const ir::Body* body = body_of(node);
+    const auto* attention = node.as<ir::Attention>();
     const bool loads = body != nullptr || node.as<ir::Concat>() != nullptr || node.as<ir::Scatter>() != nullptr ||
                        node.as<ir::While>() != nullptr;
     for (std::size_t slot = 0; slot < node.inputs.size(); ++slot) {
       const ValueId input = node.inputs[slot];
-      if (!loads || (node.as<ir::Attention>() != nullptr && slot < 3)) {
+      if (!loads || (attention != nullptr && slot < (attention->table == ir::KeyTable::None ? 3 : 4))) {
         ask(input, in_memory, block);
         continue;
       }
@@ -153,7 +154,7 @@ class RoleAssigner {
         if (role != Role::Inline) demand.kernel = &node.inputs[slot];
       } else {
         if (const auto* reduce = node.as<ir::Reduce>()) demand.evaluations *= count(reduce->extents);
-        if (node.as<ir::Attention>() != nullptr) demand.evaluations = scores(node);
+        if (attention != nullptr) demand.evaluations = scores(node);
         demand.in_inner_loop = demand.in_inner_loop || node.as<ir::Map>() == nullptr;
         demand.evaluations *= static_cast<double>(std::count_if(
             body->instructions.begin(), body->instructions.end(),
@@ -165,7 +166,8 @@ class RoleAssigner {
 
   double scores(const ir::Node& attention) const {
     sym::Shape shape = index_.type(attention.inputs[0]).shape;
-    shape[3] = index_.type(attention.inputs[1]).shape[2];
+    const bool paged = attention.as<ir::Attention>()->table == ir::KeyTable::Rows;
+    shape[3] = paged ? index_.type(attention.inputs[3]).shape[1] : index_.type(attention.inputs[1]).shape[2];
     return count(shape);
   }
 

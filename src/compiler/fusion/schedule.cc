@@ -48,6 +48,7 @@ void for_each_slot(Kernel& kernel, const std::function<void(int&, bool)>& visit)
                         [&](ConvKernel& conv) { read(conv.input, conv.weight); },
                         [&](AttentionKernel& attention) {
                           read(attention.q, attention.k, attention.v);
+                          if (attention.table_kind != ir::KeyTable::None) read(attention.table);
                           visit_body(attention.score);
                         },
                         [&](ScanKernel& scan) {

@@ -151,6 +151,16 @@ Code lower(const compiler::ConvKernel& kernel, LaunchBuilder& launch) {
 
 Code lower(const compiler::AttentionKernel& kernel, LaunchBuilder& launch) {
   const auto size = [&](const View& view, int axis) { return launch.parameter(view.shape[axis]); };
+  if (kernel.table_kind == ir::KeyTable::Rows) {
+    return PagedAttentionCode{.sizes = {size(kernel.q, 0), size(kernel.q, 1), size(kernel.table, 1), size(kernel.k, 2),
+                                        size(kernel.q, 3), size(kernel.v, 3)},
+                              .q = launch.view<3>(kernel.q),
+                              .k = launch.view<3>(kernel.k),
+                              .v = launch.view<3>(kernel.v),
+                              .table = launch.view<1>(kernel.table),
+                              .score = lower_resident(kernel.score, {1, 3}, kNoInner, launch),
+                              .epilogue = lower_resident(kernel.epilogue, {1, 3}, kNoInner, launch)};
+  }
   ir::BodyBuilder key_end;
   return AttentionCode{
       .sizes = {size(kernel.q, 0), size(kernel.q, 1), size(kernel.k, 1), size(kernel.q, 2), size(kernel.k, 2),
@@ -158,6 +168,7 @@ Code lower(const compiler::AttentionKernel& kernel, LaunchBuilder& launch) {
       .q = launch.view<3>(kernel.q),
       .k = launch.view<3>(kernel.k),
       .v = launch.view<3>(kernel.v),
+      .spans = kernel.table_kind == ir::KeyTable::Spans ? launch.view<1>(kernel.table) : ViewCode<1>(),
       .zero_empty_rows = kernel.zero_empty_rows,
       .key_end = lower_resident(key_end.finish(key_end.index(kernel.key_end)), {2, kNone}, kNoInner, launch),
       .score = lower_resident(kernel.score, {2, 3}, kNoInner, launch),

@@ -67,12 +67,20 @@ class AttentionKernel::Worker {
 
     const Matrix q{call_.at(code_.q, batch, head, queries.begin), code_.q.type(), call_[code_.q.strides[2]], 1};
     const Strip rows = read_rows(q, {queries.size(), sizes_.depth}, query_rows_);
-    const int64_t end = std::min(key_end_.result<int64_t>()[queries.size() - 1], sizes_.keys);
-    for (int64_t key = 0; key < end; key += block_keys_) attend_to(rows, {key, std::min(key + block_keys_, end)});
+    const int64_t end = std::min(key_end_.result<int64_t>()[queries.size() - 1], span_of(queries.end - 1).end);
+    for (int64_t key = span_of(queries.begin).begin; key < end; key += block_keys_)
+      attend_to(rows, {key, std::min(key + block_keys_, end)});
     finish();
   }
 
  private:
+  /// The keys outside which a query scores nothing.
+  Interval span_of(int64_t query) const {
+    if (code_.spans.buffer == kNone) return {0, sizes_.keys};
+    const auto* span = reinterpret_cast<const std::int32_t*>(call_.at(code_.spans, query));
+    return {std::max(span[0], 0), std::min<int64_t>(span[1], sizes_.keys)};
+  }
+
   void attend_to(const Strip& rows, Interval keys) {
     const int64_t key_head = head_ / (sizes_.heads / sizes_.key_heads);
     const Matrix k{call_.at(code_.k, batch_, key_head, keys.begin), code_.k.type(), 1, call_[code_.k.strides[2]]};
@@ -80,13 +88,13 @@ class AttentionKernel::Worker {
     const RightBlock key_block(k, sizes_.depth, keys.size(), rows.rows, key_panels_);
     const RightBlock value_block(v, keys.size(), sizes_.value_depth, rows.rows, value_panels_);
     const auto visible = [&, ends = key_end_.result<int64_t>()](int64_t row) {
-      return std::clamp(ends[row], keys.begin, keys.end) - keys.begin;
+      return std::clamp(std::min(ends[row], span_of(queries_.begin + row).end), keys.begin, keys.end) - keys.begin;
     };
 
     for (int64_t first = 0; first < rows.rows; first += kStripRows) {
       const int64_t count = std::min(kStripRows, rows.rows - first);
       const int64_t width = visible(first + count - 1);
-      if (width == 0) continue;
+      if (width == 0 || span_of(queries_.begin + first).begin >= keys.end) continue;
       const int64_t stride = round_up(width, kPanelWidth);
       key_block.multiply({rows.data + first * rows.stride, rows.stride, count}, sizes_.depth, width,
                          {products_, stride, false});

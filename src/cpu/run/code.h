@@ -129,13 +129,32 @@ struct AttentionCode {
   ViewCode<3> q;
   ViewCode<3> k;
   ViewCode<3> v;
+  ViewCode<1> spans;  ///< See ir::KeyTable::Spans. It may be absent.
   bool zero_empty_rows = false;
   Bytecode key_end;  ///< Its result has a lane for each query.
   Bytecode score;
   Bytecode epilogue;
 
   static auto fields(auto& self, auto visit) {
-    return visit(self.sizes, self.q, self.k, self.v, self.zero_empty_rows, self.key_end, self.score, self.epilogue);
+    return visit(self.sizes, self.q, self.k, self.v, self.spans, self.zero_empty_rows, self.key_end, self.score,
+                 self.epilogue);
+  }
+};
+
+/// See ir::KeyTable::Rows. The rows of the score's and the epilogue's blocks are heads.
+struct PagedAttentionCode {
+  struct Sizes {
+    Parameter batch, heads, keys, pool_rows, depth, value_depth;
+  } sizes{};
+  ViewCode<3> q;
+  ViewCode<3> k;
+  ViewCode<3> v;
+  ViewCode<1> table;
+  Bytecode score;
+  Bytecode epilogue;
+
+  static auto fields(auto& self, auto visit) {
+    return visit(self.sizes, self.q, self.k, self.v, self.table, self.score, self.epilogue);
   }
 };
 
@@ -165,7 +184,8 @@ struct SortCode {
   static auto fields(auto& self, auto visit) { return visit(self.rows, self.descending, self.keys); }
 };
 
-using Code = std::variant<LoopCode, MatMulCode, ConvCode, DepthwiseCode, AttentionCode, ScanCode, SortCode>;
+using Code =
+    std::variant<LoopCode, MatMulCode, ConvCode, DepthwiseCode, AttentionCode, ScanCode, SortCode, PagedAttentionCode>;
 
 std::string encode(const Code& code);
 /// Throws Error if the bytes are cut short or come from another version of this format.

@@ -39,6 +39,7 @@ std::unique_ptr<Kernel> load_kernel(MatMulCode code);
 std::unique_ptr<Kernel> load_kernel(ConvCode code);
 std::unique_ptr<Kernel> load_kernel(DepthwiseCode code);
 std::unique_ptr<Kernel> load_kernel(AttentionCode code);
+std::unique_ptr<Kernel> load_kernel(PagedAttentionCode code);
 std::unique_ptr<Kernel> load_kernel(ScanCode code);
 std::unique_ptr<Kernel> load_kernel(SortCode code);
 

@@ -34,7 +34,7 @@ AttentionProblem::AttentionProblem(const Kernel& kernel, const compiler::Attenti
       heads(attention.q.shape[1]),
       key_heads(attention.k.shape[1]),
       queries(attention.q.shape[2]),
-      keys(attention.k.shape[2]),
+      keys(attention.keys()),
       key_size(static_cast<int>(attention.q.shape[3].offset())),
       value_size(static_cast<int>(attention.v.shape[3].offset())),
       plain_scale(multiple_of_product(attention.score, attention.score.result)) {
@@ -70,6 +70,22 @@ std::string AttentionProblem::sizes(KernelSource& source) const {
   return "{" + list + "}";
 }
 
+std::string AttentionProblem::print_operands(KernelSource& source) const {
+  std::string text;
+  for (const View* view : {&attention.q, &attention.k, &attention.v}) {
+    text += (text.empty() ? "{" : ", {") + source.pointer(kernel.arguments[view->argument]);
+    text += " + " + source.integer(view->offset);
+    for (int axis = 0; axis < 3; ++axis) text += ", " + source.integer(view->strides[axis]);
+    text += "}";
+  }
+  return text;
+}
+
+std::string AttentionProblem::print_table(KernelSource& source) const {
+  if (attention.table_kind == ir::KeyTable::None) return "nullptr";
+  return source.pointer(kernel.arguments[attention.table.argument]);
+}
+
 std::string AttentionProblem::print_score(KernelSource& source) const {
   const std::string score = print_hook(source, kernel.arguments, plain_scale > 0 ? ir::Body() : attention.score,
                                        {batch, heads, queries, keys}, {3, 2, is_half(dtype)});
@@ -82,7 +98,9 @@ std::string AttentionProblem::print_epilogue(KernelSource& source, int width) co
 
 Steps emit_attention(Context& context, const Kernel& kernel, const compiler::AttentionKernel& attention) {
   const AttentionProblem problem(kernel, attention);
-  if (!fits_wgmma_attention(context.gpu, problem)) return emit_mma_attention(context, problem);
+  if (attention.table_kind == ir::KeyTable::Rows) return emit_paged_attention(context, problem);
+  if (attention.table_kind == ir::KeyTable::Spans || !fits_wgmma_attention(context.gpu, problem))
+    return emit_mma_attention(context, problem);
 
   // Hopper's kernel has the higher rate, but the longer start: it needs about a wave of whole tiles.
   const Expr scores = problem.batch * problem.heads * problem.queries * sym::min(problem.keys, 1024);

@@ -64,13 +64,6 @@ Tiling choose_tiling(const Context& context, const AttentionProblem& problem) {
   return tiling;
 }
 
-std::string head_tensor(KernelSource& source, const Kernel& kernel, const View& view) {
-  std::string text = "{" + source.pointer(kernel.arguments[view.argument]);
-  text += " + " + source.integer(view.offset);
-  for (int axis = 0; axis < 3; ++axis) text += ", " + source.integer(view.strides[axis]);
-  return text + "}";
-}
-
 }  // namespace
 
 bool has_attention_kernel(DType dtype, const Expr& key_size, const Expr& value_size) {
@@ -109,13 +102,11 @@ Steps emit_mma_attention(Context& context, const AttentionProblem& problem) {
   KernelSource source(context, "attention");
   declare(source);
   std::string arguments = problem.sizes(source);
-  for (const View* view : {&problem.attention.q, &problem.attention.k, &problem.attention.v}) {
-    arguments += ", " + head_tensor(source, problem.kernel, *view);
-  }
+  arguments += ", " + problem.print_operands(source);
   arguments += ", " + problem.print_score(source);
   arguments += ", " + problem.print_epilogue(source, kVectorBytes / tiling.element_bytes);
-  source.line("snug::MmaAttention<Config>::run({}, {});", arguments,
-              splits == 1 ? "nullptr" : source.pointer(partials));
+  arguments += ", " + (splits == 1 ? "nullptr" : source.pointer(partials));
+  source.line("snug::MmaAttention<Config>::run({}, {});", arguments, problem.print_table(source));
   Steps steps{{source.finish({.grid = {blocks, splits, ceil_div(problem.value_size, tiling.value_tile)},
                               .threads = 32 * tiling.row_warps * tiling.key_warps,
                               .shared_bytes = tiling.shared_bytes()})}};

@@ -17,6 +17,10 @@ struct AttentionProblem {
   void declare_config(KernelSource& source, const std::string& members) const;
   /// A snug::AttentionSizes.
   std::string sizes(KernelSource& source) const;
+  /// Three snug::HeadTensors: q, k and v.
+  std::string print_operands(KernelSource& source) const;
+  /// A pointer to the key table, or nullptr.
+  std::string print_table(KernelSource& source) const;
   /// The score hook and the key_end function, as two arguments.
   std::string print_score(KernelSource& source) const;
   std::string print_epilogue(KernelSource& source, int width) const;
@@ -37,6 +41,9 @@ struct AttentionProblem {
 
 /// Flash attention on mma.sync: right for every problem that has_attention_kernel() accepts.
 Steps emit_mma_attention(Context& context, const AttentionProblem& problem);
+
+/// For ir::KeyTable::Rows.
+Steps emit_paged_attention(Context& context, const AttentionProblem& problem);
 
 /// The Hopper kernel needs at least one key.
 bool fits_wgmma_attention(const Gpu& gpu, const AttentionProblem& problem);

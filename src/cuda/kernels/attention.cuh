@@ -13,6 +13,18 @@ struct AttentionSizes {
   int keys;
 };
 
+template <typename T>
+struct HeadTensor {
+  const T* data;
+  i64 batch_stride;
+  i64 head_stride;
+  i64 row_stride;
+
+  SNUG_INLINE const T* row(int batch, int head, int row) const {
+    return data + batch * batch_stride + head * head_stride + row * row_stride;
+  }
+};
+
 /// One of the two rows in which a lane holds columns.
 struct QueryRow {
   int head;

@@ -13,18 +13,6 @@
 
 namespace snug {
 
-template <typename T>
-struct HeadTensor {
-  const T* data;
-  i64 batch_stride;
-  i64 head_stride;
-  i64 row_stride;
-
-  SNUG_INLINE const T* row(int batch, int head, int row) const {
-    return data + batch * batch_stride + head * head_stride + row * row_stride;
-  }
-};
-
 constexpr int power_of_two_from(int x) { return x <= 1 ? 1 : 2 * power_of_two_from((x + 1) / 2); }
 
 /// For each row and split: the weighted sums, then the peak and the total weight.
@@ -166,10 +154,11 @@ struct MmaAttention {
     return merged;
   }
 
-  /// `partials` is used only if the grid splits the keys.
+  /// `partials` is used only if the grid splits the keys. `spans` is null, or as ir::KeyTable::Spans says.
   template <typename Score, typename KeyEnd, typename Epilogue>
   static SNUG_INLINE void run(AttentionSizes sizes, HeadTensor<Element> q, HeadTensor<Element> k, HeadTensor<Element> v,
-                              const Score& score, const KeyEnd& key_end, const Epilogue& epilogue, float* partials) {
+                              const Score& score, const KeyEnd& key_end, const Epilogue& epilogue, float* partials,
+                              const int* spans) {
     extern __shared__ __align__(16) char shared[];
     const int lane = ptx::lane_index();
     const int row_warp = ptx::warp_index() % Config::kRowWarps;
@@ -196,7 +185,12 @@ struct MmaAttention {
     }
     const int common_end = __reduce_min_sync(~0U, min(rows[0].key_end, rows[1].key_end));
     const int stride = gridDim.y * kStepKeys;
-    const int start = blockIdx.y * kStepKeys;
+    int start = blockIdx.y * kStepKeys;
+    if (spans != nullptr) {
+      ptx::wait_for_previous_kernel();
+      start += max(spans[2 * query_row(0).query], 0) / 16 * 16;
+      block_end = min(block_end, spans[2 * query_row(kRows - 1).query + 1]);
+    }
 
     const auto stage_at = [&](int stage) { return shared + kRows * kKeyPitch + stage * kStageBytes; };
     const RowCopy<kRows, kKeyBytes, kKeyPitch> copy_queries;

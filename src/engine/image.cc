@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/flat.h"
 #include "base/mapped_file.h"
+#include "base/parallel.h"
 #include "engine/manifest_generated.h"
 #include "snugrt/progress.h"
 
@@ -36,29 +37,46 @@ stored::Digest to_stored(const Digest& digest) { return {digest.low, digest.high
 Digest from_stored(const stored::Digest& digest) { return {digest.low(), digest.high()}; }
 Bytes copy_of(const Bytes& bytes) { return Bytes::own(std::vector(bytes.span().begin(), bytes.span().end())); }
 
-/// Hands out a file's sections in order, each checked.
+/// Hands out a file's sections in order, and checks them in batches.
 class SectionReader {
  public:
   explicit SectionReader(Bytes file) : file_(std::move(file)) {}
 
-  Bytes next(std::uint64_t size, const Digest& digest, const std::string& what) {
+  Bytes next(std::uint64_t size, const Digest& digest, std::string what) {
     const std::size_t start = section_start(end_);
     check(start <= file_.size() && size <= file_.size() - start, "it is cut short, in {}", what);
-    const Bytes section = file_.slice(start, size);
-    check(std::all_of(file_.data() + end_, section.data(), [](std::byte b) { return b == std::byte{0}; }) &&
-              digest_of_contents(section) == digest,
-          "it is corrupted: the checksum of {} does not match", what);
+    unchecked_.push_back({file_.slice(end_, start - end_), file_.slice(start, size), digest, std::move(what)});
     end_ = start + size;
-    return section;
+    return unchecked_.back().contents;
   }
-  Bytes next(const stored::Section& section, const std::string& what) {
-    return next(section.bytes(), from_stored(section.digest()), what);
+  Bytes next(const stored::Section& section, std::string what) {
+    return next(section.bytes(), from_stored(section.digest()), std::move(what));
   }
   bool at_end() const { return end_ == file_.size(); }
 
+  /// Throws unless every section handed out so far is sound.
+  void verify() {
+    for_each_in_parallel(unchecked_.size(), threads_for_bytes(static_cast<std::int64_t>(end_)), [&](std::size_t i) {
+      ProgressScope::report("reading weights");
+      const auto& [padding, contents, digest, what] = unchecked_[i];
+      check(
+          std::ranges::count(padding.span(), std::byte{0}) == padding.size() && digest_of_contents(contents) == digest,
+          "it is corrupted: the checksum of {} does not match", what);
+    });
+    unchecked_.clear();
+  }
+
  private:
+  struct Section {
+    Bytes padding;
+    Bytes contents;
+    Digest digest;
+    std::string what;
+  };
+
   Bytes file_;
   std::size_t end_ = sizeof(Header);
+  std::vector<Section> unchecked_;
 };
 
 Weight read_weight(const stored::Weight& source, SectionReader& sections) {
@@ -82,6 +100,7 @@ Image parse(const Bytes& file) {
 
   SectionReader sections(file);
   const Bytes table = copy_of(sections.next(header.manifest_bytes, header.manifest_digest, "its table of contents"));
+  sections.verify();
   const auto* manifest = flat::verified<stored::Manifest>(table.span());
   check(manifest != nullptr, "its table of contents is malformed");
   const auto shapes = flat::read_each(manifest->shapes(), [](const stored::Shape* shape) {
@@ -97,6 +116,7 @@ Image parse(const Bytes& file) {
       .weights = flat::read_each(manifest->weights(), [&](const auto* w) { return read_weight(*w, sections); }),
       .tuning_seconds = manifest->tuning_seconds(),
   };
+  sections.verify();
   check(sections.at_end(), "it is corrupted: there are bytes after its end");
   return image;
 }
@@ -132,15 +152,19 @@ Digest digest_of_contents(const Bytes& bytes) {
 }
 
 void seal(std::span<Weight> weights, bool recheck) {
-  for (Weight& weight : weights) {
-    if (!weight.bytes || (weight.digest && !recheck)) continue;
+  const auto is_due = [&](const Weight& weight) { return weight.bytes && (recheck || !weight.digest); };
+  std::int64_t bytes = 0;
+  for (const Weight& weight : weights) bytes += is_due(weight) ? std::ssize(*weight.bytes) : 0;
+  for_each_in_parallel(weights.size(), threads_for_bytes(bytes), [&](std::size_t i) {
+    Weight& weight = weights[i];
+    if (!is_due(weight)) return;
     ProgressScope::report("reading weights");
     check_unchanged(weight.bytes->span());
     const Digest digest = digest_of_contents(*weight.bytes);
     check(weight.digest.value_or(digest) == digest,
           "the source of weight '{}' has changed since it was read; compile or load the model again", weight.name);
     weight.digest = digest;
-  }
+  });
 }
 
 bool is_engine_file(const Bytes& file) {

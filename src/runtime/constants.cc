@@ -1,7 +1,9 @@
 #include "runtime/constants.h"
 
+#include <atomic>
 #include <map>
 
+#include "base/parallel.h"
 #include "engine/program_codec.h"
 #include "runtime/packer.h"
 #include "snugrt/progress.h"
@@ -60,18 +62,21 @@ void Constants::wake(std::span<const engine::Weight> weights, Device& cpu) {
   awake_ = true;
   try {
     Packer packer(cpu, weights);
-    double done = 0;
-    for (Resident& resident : residents_) {
-      ProgressScope::report("loading weights", done / bytes_);
-      done += resident.bytes;
+    const int threads = Packer::threads_for(constant_sizes(program_));
+    std::atomic<std::int64_t> done = 0;
+    for_each_in_parallel(residents_.size(), threads, [&](std::size_t i) {
+      Resident& resident = residents_[i];
+      ProgressScope::report("loading weights", static_cast<double>(done.fetch_add(resident.bytes)) / bytes_);
       resident.hold.wake(
           account_, [&](std::byte* to) { packer.pack(program_.constants[resident.constant], to, device_.device()); });
-    }
+    });
     if (streaming_.transfers.empty()) return;
     window_.commit(account_);
-    streamer_ = WeightStreamer::create(device_.device(), streaming_, window_.data(), [&](int constant, std::byte* to) {
+    const auto pack = [&](int constant, std::byte* to) {
+      ProgressScope::report("preparing streamed weights");
       packer.pack(program_.constants[constant], to, cpu);
-    });
+    };
+    streamer_ = WeightStreamer::create(device_.device(), streaming_, window_.data(), pack, threads);
     for (std::size_t i = 0; i < streaming_.transfers.size(); ++i) {
       addresses_[streaming_.transfers[i].constant] = streamer_->address(i);
     }

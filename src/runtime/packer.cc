@@ -1,6 +1,10 @@
 #include "runtime/packer.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "base/mapped_file.h"
+#include "base/parallel.h"
 #include "sym/shape.h"
 
 namespace snugrt::runtime {
@@ -32,13 +36,27 @@ void Packer::pack(const engine::Recipe& recipe, std::byte* to, Device& device) {
   }
 }
 
-Tensor Packer::compute(const engine::Recipe& recipe, std::byte* host_destination) {
-  const engine::Program& program = *recipe.program;
-  std::unique_ptr<Executor>& executor = executors_[&program];
+int Packer::threads_for(std::span<const std::int64_t> sizes) {
+  // What the threads hold at once stays a small part of the model, and bounded.
+  constexpr std::int64_t kMostInHand = std::int64_t{384} << 20;
+  const std::int64_t total = std::reduce(sizes.begin(), sizes.end());
+  if (total == 0) return 1;
+  const std::int64_t tensors_in_hand = std::min(total / 8, kMostInHand) / std::ranges::max(sizes);
+  return static_cast<int>(std::clamp<std::int64_t>(tensors_in_hand, 1, threads_for_bytes(total)));
+}
+
+Executor& Packer::executor_for(const engine::Recipe& recipe) {
+  const std::lock_guard lock(mutex_);
+  std::unique_ptr<Executor>& executor = executors_[recipe.program.get()];
   if (!executor) {
     executor = std::make_unique<Executor>(recipe.program, workshop_, workshop_,
                                           Executor::Options{.owner = "packing weights", .record = false});
   }
+  return *executor;
+}
+
+Tensor Packer::compute(const engine::Recipe& recipe, std::byte* host_destination) {
+  const engine::Program& program = *recipe.program;
   const memory::Account account = workshop_.ledger().open_account("packing weights", "constants");
   std::vector<memory::Block> literals;
   std::vector<std::byte*> addresses;
@@ -56,7 +74,7 @@ Tensor Packer::compute(const engine::Recipe& recipe, std::byte* host_destination
   if (host_destination != nullptr) {
     output = Tensor(host_destination, program.outputs[0].dtype, sym::evaluate(program.outputs[0].shape, {}));
   }
-  return executor->run(inputs, {.outputs = {&output, 1}}, {addresses})[0];
+  return executor_for(recipe).run(inputs, {.outputs = {&output, 1}}, {addresses})[0];
 }
 
 }  // namespace snugrt::runtime

@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "base/mapped_file.h"
+#include "base/parallel.h"
 #include "memory/ledger.h"
 
 namespace snugrt::runtime {
@@ -54,7 +55,7 @@ class FileStreamer final : public WeightStreamer {
 
 class CopyStreamer final : public WeightStreamer {
  public:
-  CopyStreamer(Device& device, const StreamingPlan& plan, std::byte* window, const Pack& pack)
+  CopyStreamer(Device& device, const StreamingPlan& plan, std::byte* window, const Pack& pack, int threads)
       : device_(device),
         transfers_(plan.transfers),
         window_(window),
@@ -67,7 +68,8 @@ class CopyStreamer final : public WeightStreamer {
       arrived_.push_back(device.create_event(/*timed=*/false));
     }
     host_.reset(device.allocate_host(total), [&device, total](std::byte* memory) { device.free_host(memory, total); });
-    for (std::size_t i = 0; i < transfers_.size(); ++i) pack(transfers_[i].constant, host_.get() + host_offsets_[i]);
+    for_each_in_parallel(transfers_.size(), threads,
+                         [&](std::size_t i) { pack(transfers_[i].constant, host_.get() + host_offsets_[i]); });
   }
 
   std::byte* address(std::size_t transfer) const override { return window_ + transfers_[transfer].offset; }
@@ -120,9 +122,9 @@ class CopyStreamer final : public WeightStreamer {
 }  // namespace
 
 std::unique_ptr<WeightStreamer> WeightStreamer::create(Device& device, const StreamingPlan& plan, std::byte* window,
-                                                       const Pack& pack) {
+                                                       const Pack& pack, int threads) {
   if (device.is_host()) return std::make_unique<FileStreamer>(plan, pack);
-  return std::make_unique<CopyStreamer>(device, plan, window, pack);
+  return std::make_unique<CopyStreamer>(device, plan, window, pack, threads);
 }
 
 void WeightStreamer::run(Stream stream, int steps, const std::function<void(int)>& queue_step) {

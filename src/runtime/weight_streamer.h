@@ -18,9 +18,9 @@ class WeightStreamer {
 
   /// For a GPU the constants wait in page-locked host memory, and are copied into `window` on a stream of their own.
   /// The CPU reads them in place from a temporary file and drops the pages after use; `window` stays untouched, and
-  /// stands for those pages in the ledger. `plan` outlives the result.
+  /// stands for those pages in the ledger. `plan` outlives the result. Up to `threads` may call `pack` at once.
   static std::unique_ptr<WeightStreamer> create(Device& device, const StreamingPlan& plan, std::byte* window,
-                                                const Pack& pack);
+                                                const Pack& pack, int threads);
   virtual ~WeightStreamer() = default;
 
   /// Where kernels find the constant of StreamingPlan::transfers[transfer].

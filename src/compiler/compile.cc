@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "base/internal_error.h"
+#include "base/process.h"
 #include "compiler/emit.h"
 #include "compiler/fusion/finish.h"
 #include "compiler/fusion/lower.h"
@@ -56,9 +58,7 @@ engine::Program generate(const ir::Graph& graph, Target& target, Target* recipe_
   return std::move(program);
 }
 
-}  // namespace
-
-engine::Program compile(const ir::Graph& graph, Target& target, Target& recipe_target, const Options& options) {
+engine::Program run_passes(const ir::Graph& graph, Target& target, Target& recipe_target, const Options& options) {
   ir::Graph current;
   int passes = 0;
   const auto after = [&](const char* pass, ir::Graph result) {
@@ -69,11 +69,26 @@ engine::Program compile(const ir::Graph& graph, Target& target, Target& recipe_t
   after("import", graph);
   if (options.fuse) {
     after("attention", recognize_attention(current));
+    after("masks", inline_masks(current));
     after("projections", join_projections(current, options.max_joined_weight_bytes));
   }
   after("precision", set_precision(current, options.precision));
   after("legalize", legalize(current, target, options.precision));
   return generate(current, target, &recipe_target, options);
+}
+
+}  // namespace
+
+engine::Program compile(const ir::Graph& graph, Target& target, Target& recipe_target, const Options& options) {
+  try {
+    return run_passes(graph, target, recipe_target, options);
+  } catch (const InternalError& error) {
+    if (!options.fuse || environment_variable("SNUGRT_FALLBACK") == "0") throw;
+    fmt::print(stderr, "snugrt: fusion failed, so this model will run unfused and slower. {}\n", error.what());
+  }
+  Options unfused = options;
+  unfused.fuse = false;
+  return run_passes(graph, target, recipe_target, unfused);
 }
 
 }  // namespace snugrt::compiler

@@ -24,6 +24,7 @@ struct Options {
 };
 
 /// Compiles `graph` for `target`, and its recipes for `recipe_target`. It reads no weight's contents.
+/// If a bug stops fusion, it warns and compiles unfused, unless SNUGRT_FALLBACK is 0.
 engine::Program compile(const ir::Graph& graph, Target& target, Target& recipe_target, const Options& options);
 
 }  // namespace snugrt::compiler

@@ -177,7 +177,11 @@ Value resize(Value x, std::vector<ResizedAxis> axes, const ResizeOptions& option
   for (const ResizedAxis& axis : axes) {
     x.graph().require(sym::less_equal(sym::min(axis.size, 1), x.dim(axis.axis)), "an empty axis cannot be enlarged");
     const AxisResizer resizer(result, axis, options);
-    if (options.interpolation == Interpolation::Nearest) {
+    if (x.dim(axis.axis) == 1) {
+      Shape shape = result.shape();
+      shape[axis.axis] = axis.size;
+      result = reindex(result, shape, [](const Index& at) { return at; });
+    } else if (options.interpolation == Interpolation::Nearest) {
       result = resizer.nearest();
     } else {
       result = options.antialias || options.exclude_outside ? resizer.filtered(dtype) : resizer.interpolated(dtype);

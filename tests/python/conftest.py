@@ -34,6 +34,7 @@ def _private_cache(tmp_path_factory):
     """Keeps the tests away from the user's cache, and from what earlier runs left there."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SNUGRT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("SNUGRT_FALLBACK", "0")  # A failed fusion must fail its test.
         yield
 
 

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "compiler/fusion/loops.h"
+#include "compiler/plan/order.h"
 #include "compiler/plan/steps.h"
 
 namespace snugrt::compiler {
@@ -72,6 +73,34 @@ struct Span {
   int writes = 0;
 };
 
+std::vector<Span> find_spans(Schedule& schedule) {
+  std::vector<Span> spans(schedule.program.buffers.size());
+  for (int position = 0; position < std::ssize(schedule.kernels); ++position) {
+    for_each_slot(schedule.kernels[position], [&](int& buffer, bool written) {
+      Span& span = spans[buffer];
+      span = {span.first < 0 ? position : span.first, position, span.writes + (written ? 1 : 0)};
+    });
+  }
+  return spans;
+}
+
+void reorder(Schedule& schedule, const std::vector<bool>& pinned, const Hints& hints) {
+  const std::vector<Span> spans = find_spans(schedule);
+  const auto is_kernel = [](const Task& task) { return task.kernel >= 0; };
+  for_each_list(schedule.tasks, [&](std::vector<Task>& tasks) {
+    for (auto run = std::ranges::find_if(tasks, is_kernel); run != tasks.end();) {
+      const auto end = std::find_if_not(run, tasks.end(), is_kernel);
+      const int first = run->kernel;
+      const int last = std::prev(end)->kernel;
+      order_for_low_peak(std::span(schedule.kernels).subspan(first, end - run), [&](BufferId buffer) {
+        const bool local = !pinned[buffer] && spans[buffer].first >= first && spans[buffer].last <= last;
+        return local ? hints(schedule.program.buffers[buffer].bytes) : 0;
+      });
+      run = std::find_if(end, tasks.end(), is_kernel);
+    }
+  });
+}
+
 // The load, if any, whose buffer the store at `reg` can overwrite.
 const ir::Instruction* overwritable_load(Kernel& kernel, ir::Reg reg, const std::function<bool(BufferId)>& dies_here) {
   const ir::Body& body = *storing_body(kernel);
@@ -101,13 +130,7 @@ void work_in_place(Schedule& schedule, const std::vector<bool>& pinned) {
       if (task.kernel >= 0) list_of[task.kernel] = &tasks;
     }
   });
-  std::vector<Span> spans(buffers.size());
-  for (int position = 0; position < std::ssize(schedule.kernels); ++position) {
-    for_each_slot(schedule.kernels[position], [&](int& buffer, bool written) {
-      Span& span = spans[buffer];
-      span = {span.first < 0 ? position : span.first, position, span.writes + (written ? 1 : 0)};
-    });
-  }
+  std::vector<Span> spans = find_spans(schedule);
   std::vector<BufferId> renamed(buffers.size());
   std::iota(renamed.begin(), renamed.end(), 0);
   for (int position = 0; position < std::ssize(schedule.kernels); ++position) {
@@ -159,6 +182,7 @@ void finish_kernels(Schedule& schedule, const Hints& hints) {
   for (Kernel& kernel : schedule.kernels) {
     if (auto* loop = std::get_if<LoopKernel>(&kernel.work)) simplify_axes(*loop, hints);
   }
+  reorder(schedule, pinned, hints);
   work_in_place(schedule, pinned);
   for (Kernel& kernel : schedule.kernels) bind_arguments(kernel, schedule);
 }

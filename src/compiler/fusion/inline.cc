@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "compiler/faults.h"
 #include "compiler/fusion/kernel_builder.h"
 #include "ir/views.h"
 #include "sym/shape.h"
@@ -19,10 +20,10 @@ const std::string& KernelBuilder::source_of(ValueId value) const {
   return index_.graph().sources[node != nullptr ? node->source : 0];
 }
 
-int KernelBuilder::fault(const std::string& source) {
+int KernelBuilder::fault(const std::string& message) {
   std::vector<std::string>& faults = schedule_.program.faults;
-  const auto [entry, added] = faults_.emplace(source, static_cast<int>(faults.size()));
-  if (added) faults.push_back(fmt::format("an index is out of range in '{}'", source));
+  const auto [entry, added] = faults_.emplace(message, static_cast<int>(faults.size()));
+  if (added) faults.push_back(message);
   return entry->second;
 }
 
@@ -67,7 +68,7 @@ ir::Scalar KernelBuilder::evaluate(Draft& draft, const ir::Node& node, const std
   if (node.as<ir::Concat>() != nullptr) return select_part(draft, node, variables, guards);
   const auto resolve = [&](ir::Instruction& step) -> std::optional<ir::Scalar> {
     if (step.code == ir::Code::Load) return element(draft, node.inputs[step.slot], step.index, step.guards);
-    if (step.code == ir::Code::Bound) step.slot = fault(source);
+    if (step.code == ir::Code::Bound) step.slot = fault(fault_message(step.slot, source));
     return std::nullopt;
   };
   return draft.builder.splice(*body_of(node), variables, guards, resolve).value();

@@ -68,7 +68,7 @@ class KernelBuilder {
                          const std::vector<Expr>& guards);
   const Layout& layout(ValueId value);
   const std::string& source_of(ValueId value) const;
-  int fault(const std::string& source);
+  int fault(const std::string& message);
 
   // kernel_builder.cc
   void compute_pointwise(const ir::Node& node);

@@ -1,5 +1,6 @@
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
+#include "ops/elementwise.h"
 
 namespace snugrt::compiler {
 
@@ -10,7 +11,10 @@ ir::Graph legalize(const ir::Graph& graph, const Target& target, Precision preci
       const bool offered = attention ? node.as<ir::Attention>() != nullptr
                                      : node.as<ir::MatMul>() != nullptr || node.as<ir::Conv>() != nullptr;
       if (!offered) return std::nullopt;
-      return target.legalize(node.primitive, rewriter.inputs(node), from.types[node.outputs[0]], precision);
+      const ir::TensorType& type = from.types[node.outputs[0]];
+      const std::optional<ir::Value> answer = target.legalize(node.primitive, rewriter.inputs(node), type, precision);
+      // A product of halves may keep its sums in float32.
+      return answer ? std::optional(ops::convert(*answer, type.dtype)) : std::nullopt;
     });
   };
   return offer(offer(graph, true), false);

@@ -11,12 +11,16 @@ namespace snugrt::compiler {
 /// Turns MatMul, elementwise work, softmax, MatMul into Attention, which never stores its scores.
 ir::Graph recognize_attention(const ir::Graph& graph);
 
+/// Moves masks that follow a short rule, such as causal ones, into the scores that use them.
+ir::Graph inline_masks(const ir::Graph& graph);
+
 /// Joins the projections of one tensor into queries, keys and values into one product. The joined weights are a copy,
 /// so it stops after `max_bytes` of them.
 ir::Graph join_projections(const ir::Graph& graph, std::int64_t max_bytes);
 
 /// Fp32 keeps what would be stored as halves in float32. Fp16 and Bf16 round the operands of products, and nothing
-/// else: sums, norms, masks and residual streams that no product reads keep their range.
+/// else: sums, norms, masks and residual streams that no product reads keep their range. Under Fp16, an operand that
+/// does not fit fails the run.
 ir::Graph set_precision(const ir::Graph& graph, Precision precision);
 
 /// Offers each MatMul, Conv and Attention to Target::legalize.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "compiler/faults.h"
 #include "compiler/passes/access.h"
 #include "compiler/passes/passes.h"
 #include "ops/elementwise.h"
@@ -19,24 +20,19 @@ std::size_t product_operands(const ir::Node& node) {
 // twin, which is dropped if all its users take the twin.
 class Retyping {
  public:
-  explicit Retyping(DType dtype) : dtype_(dtype) {}
-
   bool has_twin(ValueId value) const { return twins_.contains(value); }
-  ir::Value twin(Rewriter& rewriter, ValueId value) const {
-    return has_twin(value) ? twins_.at(value) : ops::convert(rewriter[value], dtype_);
-  }
+  ir::Value twin(ValueId value) const { return twins_.at(value); }
   ir::Value define(Rewriter& rewriter, ValueId value, ir::Value twin) {
     twins_[value] = twin;
     return ops::convert(twin, rewriter.index().type(value).dtype);
   }
 
  private:
-  DType dtype_;
   std::unordered_map<ValueId, ir::Value> twins_;
 };
 
 ir::Graph widen(const ir::Graph& graph) {
-  Retyping wide(DType::F32);
+  Retyping wide;
   return Rewriter::run(graph, [&](const ir::Node& node, Rewriter& rewriter) -> std::optional<ir::Value> {
     if (node.inputs.empty()) return std::nullopt;
     const GraphIndex& index = rewriter.index();
@@ -44,8 +40,10 @@ ir::Graph widen(const ir::Graph& graph) {
     const std::size_t typed = body_of(node) != nullptr ? product_operands(node) : node.inputs.size();
     std::vector<ir::Value> inputs;
     for (const ValueId input : node.inputs) {
-      const bool widens = is_half(index.type(input).dtype) && (inputs.size() < typed || wide.has_twin(input));
-      inputs.push_back(widens ? wide.twin(rewriter, input) : rewriter[input]);
+      const bool widens = is_half(index.type(input).dtype) && inputs.size() < typed;
+      inputs.push_back(wide.has_twin(input) ? wide.twin(input)
+                       : widens             ? ops::convert(rewriter[input], DType::F32)
+                                            : rewriter[input]);
     }
     ir::Node copy = node;
     if (ir::Body* body = body_of(copy)) {
@@ -60,10 +58,26 @@ ir::Graph widen(const ir::Graph& graph) {
   });
 }
 
+// Overflow would turn into NaN and spread, far from its cause, so it fails the run instead.
+ir::Value rounded_to(ir::Value x, DType half) {
+  if (half != DType::F16 || x.dtype() == half) return ops::convert(x, half);
+  constexpr double kFirstOverflow = 65520;
+  return ops::map(x.graph(), half, x.shape(), [&](ops::Point& point) {
+    const ir::Scalar element = point.load(x, point.at());
+    const ir::Scalar code = point.convert(select(abs(element) >= kFirstOverflow, 2, 0), DType::I64);
+    const ir::Scalar zero = point.add({.code = ir::Code::Bound,
+                                       .type = DType::I64,
+                                       .args = {code.reg(), -1, -1},
+                                       .slot = kOverflowCheck,
+                                       .index = {2}});
+    return element - point.convert(zero, DType::F32);
+  });
+}
+
 ir::Graph narrow(const ir::Graph& graph, DType half) {
   const GraphIndex index(graph);
   const auto needs_rounding = [&](const ir::Node& node) {
-    return product_operands(node) > 0 && index.type(node.outputs[0]).dtype != half &&
+    return product_operands(node) > 0 && index.type(node.inputs[0]).dtype != half &&
            !index.is_quantised(node.inputs[1]);
   };
   const auto source_of = [&](ValueId operand) {
@@ -83,24 +97,22 @@ ir::Graph narrow(const ir::Graph& graph, DType half) {
   std::vector<bool> exact(graph.types.size());
   for (const ValueId result : graph.main.results) exact[source_of(result).value] = true;
 
-  Retyping halves(half);
-  return Rewriter::run(graph, [&](const ir::Node& node, Rewriter& rewriter) -> std::optional<ir::Value> {
+  Retyping halves;
+  const auto operand = [&](Rewriter& rewriter, ValueId value) {
+    const Access source = source_of(value);
+    if (!rounded[source.value]) return rounded_to(rewriter[value], half);
+    const ir::Value whole =
+        halves.has_twin(source.value) ? halves.twin(source.value) : rounded_to(rewriter[source.value], half);
+    return ops::reindex(whole, index.type(value).shape, [&](const ops::Index&) { return source.index; });
+  };
+  return Rewriter::run(graph, [&](const ir::Node& node, Rewriter& rewriter) {
     const ValueId value = node.outputs[0];
     std::vector<ir::Value> inputs = rewriter.inputs(node);
-    if (!needs_rounding(node)) {
-      if (!rounded[value] || exact[value] || index.is_constant(value)) return std::nullopt;
-      const ir::Value copy = copy_node(rewriter.builder(), node, inputs, index.type(value));
-      return halves.define(rewriter, value, ops::convert(copy, half));
-    }
-    for (std::size_t slot = 0; slot < product_operands(node); ++slot) {
-      const Access source = source_of(node.inputs[slot]);
-      inputs[slot] = !rounded[source.value] && !halves.has_twin(source.value)
-                         ? ops::convert(inputs[slot], half)
-                         : ops::reindex(halves.twin(rewriter, source.value), inputs[slot].shape(),
-                                        [&](const ops::Index&) { return source.index; });
-    }
-    return halves.define(rewriter, value,
-                         rewriter.builder().add(node.primitive, inputs, {half, index.type(value).shape}));
+    for (std::size_t slot = 0; needs_rounding(node) && slot < product_operands(node); ++slot)
+      inputs[slot] = operand(rewriter, node.inputs[slot]);
+    const ir::Value result = copy_node(rewriter.builder(), node, inputs, index.type(value));
+    const bool shares = rounded[value] && !exact[value] && !index.is_constant(value);
+    return shares ? halves.define(rewriter, value, rounded_to(result, half)) : result;
   });
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/internal_error.h"
 #include "base/process.h"
 #include "base/shared_library.h"
 #include "snugrt/progress.h"
@@ -58,7 +59,7 @@ Bytes compile_cubin(const SharedLibrary& library, const std::string& source, con
     check_nvrtc(SNUGRT_NVRTC(nvrtcGetProgramLogSize)(program, &size));
     std::string log(size, '\0');
     check_nvrtc(SNUGRT_NVRTC(nvrtcGetProgramLog)(program, log.data()));
-    fail("NVRTC could not compile a kernel for {}:\n{}", architecture, log.c_str());
+    throw InternalError(fmt::format("NVRTC could not compile a kernel for {}:\n{}", architecture, log.c_str()));
   }
   check_nvrtc(SNUGRT_NVRTC(nvrtcGetCUBINSize)(program, &size));
   std::vector<char> cubin(size);

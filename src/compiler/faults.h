@@ -1,0 +1,17 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+
+namespace snugrt::compiler {
+
+/// In a graph, the slot of a Bound says what its failure means. Any other is an index out of range.
+inline constexpr int kOverflowCheck = 1;
+
+inline std::string fault_message(int slot, const std::string& source) {
+  if (slot != kOverflowCheck) return fmt::format("an index is out of range in '{}'", source);
+  return fmt::format("a value in '{}' is too large for float16; use the precision bf16", source);
+}
+
+}  // namespace snugrt::compiler

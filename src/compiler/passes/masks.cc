@@ -1,0 +1,111 @@
+// Computes causal and padding masks where they are used, since a stored one grows with the square of the length.
+#include <algorithm>
+
+#include "compiler/passes/access.h"
+#include "compiler/passes/passes.h"
+#include "sym/transform.h"
+
+namespace snugrt::compiler {
+namespace {
+
+using ir::Code;
+using ir::Scalar;
+
+constexpr int kQuery = 2;
+constexpr int kKey = 3;
+// Each of these runs for every score, so a longer rule is cheaper to load.
+constexpr int kMaxInstructions = 12;
+constexpr int kMaxSplices = 24;
+
+bool uses(const ops::Index& index, int variable) {
+  return std::ranges::any_of(index, [&](const Expr& e) { return sym::depends_on_loop(e, variable); });
+}
+
+bool is_square(const ops::Index& index) { return uses(index, kQuery) && uses(index, kKey); }
+
+// Evaluates an element down to values that follow the query alone or the key alone.
+class Expansion {
+ public:
+  Expansion(Rewriter& rewriter, ops::Point& point) : rewriter_(rewriter), point_(point) {}
+
+  Scalar element(const Access& at, const Shape& guards) {
+    const GraphIndex& index = rewriter_.index();
+    const ir::Node* node = index.producer(at.value);
+    const bool expands = node != nullptr && (is_square(at.index) || node->inputs.empty() || is_index_like(at.value));
+    if (!expands || ++splices_ > kMaxSplices) return point_.load(rewriter_[at.value], at.index, guards);
+    if (const auto* concat = node->as<ir::Concat>()) {
+      if (const std::optional<Access> part = select_part(*node, concat->axis, at.index)) return element(*part, guards);
+    }
+    if (node->as<ir::Map>() == nullptr) return point_.load(rewriter_[at.value], at.index, guards);
+    const auto resolve = [&](ir::Instruction& step) -> std::optional<Scalar> {
+      if (step.code != Code::Load) return std::nullopt;
+      return element({node->inputs[step.slot], step.index}, step.guards);
+    };
+    const Scalar result = point_.splice(*body_of(*node), at.index, guards, resolve).value();
+    const DType dtype = index.type(at.value).dtype;
+    return is_float(dtype) ? result : point_.narrow(result, dtype);
+  }
+
+ private:
+  // Positions, which are cheaper to compute than to load.
+  bool is_index_like(ValueId value) const { return rewriter_.index().type(value).dtype == DType::I64; }
+
+  std::optional<Access> select_part(const ir::Node& concat, int axis, ops::Index at) const {
+    for (const ValueId part : concat.inputs) {
+      const Expr& extent = rewriter_.index().type(part).shape[axis];
+      if (sym::proves_non_negative(at[axis]) && sym::proves_less(at[axis], extent)) return Access{part, at};
+      at[axis] = at[axis] - extent;
+    }
+    return std::nullopt;
+  }
+
+  Rewriter& rewriter_;
+  ops::Point& point_;
+  int splices_ = 0;
+};
+
+// Whether the element is a constant, or varies with both the query and the key by a short rule that loads nothing
+// that does.
+bool follows_a_rule(Rewriter& rewriter, const Shape& space, const Access& at) {
+  if (!is_square(at.index)) return false;
+  ops::Point probe(space);
+  const ir::Body body = probe.finish(Expansion(rewriter, probe).element(at, {}));
+  ops::Index all;
+  int instructions = 0;
+  for (const ir::Instruction& step : body.instructions) {
+    if (step.code == Code::Bound || (step.code == Code::Load && is_square(step.index))) return false;
+    all.insert(all.end(), step.index.begin(), step.index.end());
+    instructions += step.code == Code::Constant ? 0 : 1;
+  }
+  return (all.empty() || is_square(all)) && instructions <= kMaxInstructions;
+}
+
+std::optional<ir::Value> with_masks_inline(const ir::Node& node, Rewriter& rewriter) {
+  const GraphIndex& index = rewriter.index();
+  ir::Attention attention = *node.as<ir::Attention>();
+  Shape space = index.type(node.inputs[0]).shape;
+  space[kKey] = index.type(node.inputs[1]).shape[2];
+
+  // The empty values hold the slots of q, k and v.
+  ops::Point point(space, {}, std::vector<ir::Value>(3));
+  const auto resolve = [&](ir::Instruction& step) -> std::optional<Scalar> {
+    if (step.code != Code::Load) return std::nullopt;
+    const Access at{node.inputs[step.slot], step.index};
+    if (follows_a_rule(rewriter, space, at)) return Expansion(rewriter, point).element(at, step.guards);
+    return point.load(rewriter[at.value], at.index, step.guards);
+  };
+  attention.score = point.finish(point.splice(attention.score, point.at(), {}, resolve));
+  std::vector<ir::Value> inputs = point.inputs();
+  for (int slot = 0; slot < 3; ++slot) inputs[slot] = rewriter[node.inputs[slot]];
+  return rewriter.builder().add(std::move(attention), inputs, index.type(node.outputs[0]));
+}
+
+}  // namespace
+
+ir::Graph inline_masks(const ir::Graph& graph) {
+  return Rewriter::run(graph, [](const ir::Node& node, Rewriter& rewriter) {
+    return node.as<ir::Attention>() != nullptr ? with_masks_inline(node, rewriter) : std::nullopt;
+  });
+}
+
+}  // namespace snugrt::compiler

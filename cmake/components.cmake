@@ -18,15 +18,22 @@ function(snugrt_component name)
   set_property(GLOBAL APPEND PROPERTY snugrt_components snugrt_${name})
 endfunction()
 
+# Offers a shared library to users as snugrt::NAME.
+function(snugrt_publish target name)
+  add_library(snugrt::${name} ALIAS ${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_link_options(${target} PRIVATE LINKER:--no-undefined)
+endfunction()
+
 # Makes snugrt, the product, and snugrt_internal, a static library that also shows the internal headers.
 function(snugrt_link_components)
   get_property(components GLOBAL PROPERTY snugrt_components)
 
   add_library(snugrt SHARED)
-  add_library(snugrt::snugrt ALIAS snugrt)
   target_link_libraries(snugrt PRIVATE ${components})
-  target_include_directories(snugrt PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-  target_compile_features(snugrt PUBLIC cxx_std_20)
+  snugrt_publish(snugrt snugrt)
 
   add_library(snugrt_internal STATIC EXCLUDE_FROM_ALL)
   target_link_libraries(snugrt_internal PUBLIC ${components})

@@ -1,7 +1,5 @@
 # The Python package, and the layout of the wheel. In the build folder, python/ is importable as it stands.
 
-set(Python_FIND_UNVERSIONED_NAMES FIRST)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
@@ -27,7 +25,7 @@ if(SKBUILD)
                                               "${python_lib}/site-packages/snugrt/lib;${python_lib}/dist-packages/snugrt/lib")
   install(TARGETS _core DESTINATION snugrt COMPONENT wheel)
   install(FILES ${package}/_core.pyi DESTINATION snugrt COMPONENT wheel)
-  install(TARGETS snugrt DESTINATION snugrt/lib COMPONENT wheel)
+  install(TARGETS snugrt snugrt_ort DESTINATION snugrt/lib COMPONENT wheel)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION snugrt COMPONENT wheel)
   install(TARGETS snugrt_cli DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
 endif()

@@ -26,6 +26,7 @@ LAYERS: dict[str, list[str]] = {
     "src/cuda/kernels": [],
     "src/generate": ["src/runtime"],
     "src/api": ["src/import", "src/cpu/emit", "src/cuda/emit", "src/generate"],
+    "src/runtime_only": ["src/api"],
     "apps": [PUBLIC],
     "examples": [PUBLIC],
     "python": [PUBLIC],

@@ -31,6 +31,9 @@ struct MemoryReport {
   std::int64_t total_bytes = 0;
 };
 
+/// The GPUs that can be used, then the CPU. It opens none of them.
+SNUGRT_API std::vector<DeviceId> list_devices();
+
 // `device` is as for DeviceId::parse.
 
 SNUGRT_API MemoryReport memory_report(std::string_view device = "auto");

@@ -1,5 +1,6 @@
 """SnugRT compiles a neural network into an engine and runs it on an NVIDIA GPU or a CPU."""
 
+from snugrt import ort
 from snugrt._arrays import read_safetensors, tensor
 from snugrt._core import (
     Error,
@@ -37,6 +38,7 @@ __all__ = [
     "describe_device",
     "load",
     "memory",
+    "ort",
     "read_safetensors",
     "reset_peak",
     "set_budget",

@@ -1,6 +1,7 @@
 #include "api/build.h"
 
 #include "api/devices.h"
+#include "api/load.h"
 #include "api/ports.h"
 #include "base/error.h"
 #include "base/process.h"
@@ -106,11 +107,10 @@ Built build(ir::Graph graph, const CompileOptions& options) {
 
 Built rebuild_if_stale(engine::Image image, const CompileOptions& options) {
   const std::string target = target_for(options);
-  if (image.target == target && image.build == build_identity() && options.dump_dir.empty()) return {std::move(image)};
+  std::string cause = why_stale(image, target);
+  if (cause.empty() && options.dump_dir.empty()) return {std::move(image)};
+  if (cause.empty()) cause = "a dump was asked for";
 
-  const std::string cause = image.target != target
-                                ? fmt::format("it was built for {}, and this device is {}", image.target, target)
-                                : "it was built by another build of SnugRT";
   std::vector<ir::SourceWeight> weights;
   for (const engine::Weight& weight : image.weights) {
     weights.push_back({weight.name, weight.dtype, weight.shape, weight.bytes.value_or(Bytes()), weight.baked});

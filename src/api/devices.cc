@@ -33,9 +33,9 @@ OpenDevice& open_device(DeviceId id) {
   return devices->try_emplace(id.name(), id).first->second;
 }
 
-bool has_usable_gpu() {
+bool is_usable_gpu(int ordinal) {
   try {
-    return cuda::device_count() > 0 && cuda::properties_of(0).capability > 0;
+    return ordinal < cuda::device_count() && cuda::properties_of(ordinal).capability > 0;
   } catch (const Error&) {
     return false;
   }
@@ -54,7 +54,7 @@ void api::refuse_after_fork() {
 }
 
 DeviceId DeviceId::parse(std::string_view name) {
-  if (name == "auto") return {has_usable_gpu() ? Kind::Cuda : Kind::Cpu};
+  if (name == "auto") return {is_usable_gpu(0) ? Kind::Cuda : Kind::Cpu};
   if (name == "cpu") return {Kind::Cpu};
   if (name == "cuda") return {Kind::Cuda};
   if (constexpr std::string_view kPrefix = "cuda:"; name.starts_with(kPrefix)) {
@@ -88,6 +88,15 @@ void copy(const Tensor& from, const Tensor& to) {
   runtime::Device& device = *open_device(to.device().is_cpu() ? from.device() : to.device()).device;
   if (from.bytes() > 0) device.copy(to.as<std::byte>(), from.as<std::byte>(), from.bytes(), nullptr);
   device.synchronize(nullptr);
+}
+
+std::vector<DeviceId> list_devices() {
+  std::vector<DeviceId> devices;
+  for (int ordinal = 0; ordinal < cuda::device_count(); ++ordinal) {
+    if (is_usable_gpu(ordinal)) devices.push_back({DeviceId::Kind::Cuda, ordinal});
+  }
+  devices.emplace_back();
+  return devices;
 }
 
 MemoryReport memory_report(std::string_view device) { return named(device).ledger().report(); }

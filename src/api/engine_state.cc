@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "base/mapped_file.h"
 #include "base/process.h"
+#include "ops/host_functions.h"
 
 namespace snugrt {
 namespace {
@@ -56,6 +57,8 @@ std::vector<Weight> with_tensors(std::vector<Weight> weights, const NamedTensors
 }  // namespace
 
 Engine Engine::State::create(api::Built built, const CompileOptions& options, api::Reimport reimport) {
+  static std::once_flag once;
+  std::call_once(once, ops::register_host_functions);
   const std::shared_ptr<State> state(new State, destroy);
   state->options = options;
   state->reimport_ = std::move(reimport);

@@ -1,30 +1,16 @@
 #include <filesystem>
 #include <map>
-#include <mutex>
 
 #include "api/build.h"
 #include "api/engine_state.h"
+#include "api/load.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
-#include "base/safetensors.h"
 #include "import/onnx/import.h"
-#include "ops/host_functions.h"
 #include "snugrt/engine.h"
-#include "snugrt/safetensors.h"
 
 namespace snugrt {
 namespace {
-
-CompileOptions named(CompileOptions options, const std::string& path) {
-  if (options.name.empty()) options.name = std::filesystem::path(path).filename();
-  return options;
-}
-
-Engine create(api::Built built, const CompileOptions& options, api::Reimport reimport) {
-  static std::once_flag once;
-  std::call_once(once, ops::register_host_functions);
-  return Engine::State::create(std::move(built), options, std::move(reimport));
-}
 
 api::Reimport reimporter(Bytes file, std::string data_directory) {
   return [file = std::move(file), folder = std::move(data_directory)](std::span<const engine::Weight> weights) {
@@ -53,29 +39,16 @@ api::Reimport reimporter(Bytes file, std::string data_directory) {
   };
 }
 
-Engine open_image(const std::string& path, CompileOptions options) {
-  engine::Image image = engine::read_image(path);
-  const engine::Settings& settings = image.settings;
-  check(options.precision.empty() || options.precision == settings.precision,
-        "'{}' was built with {} precision; build it again from its model for {}", path,
-        settings.precision.empty() ? "the model's own" : settings.precision, options.precision);
-  options.precision = settings.precision;
-  options.shapes = settings.shapes;
-  options.fusion = settings.fusion;
-  options = named(std::move(options), path);
-  return create(api::rebuild_if_stale(std::move(image), options), options, nullptr);
-}
-
 }  // namespace
 
 Engine api::compile_graph(ir::Graph graph, const CompileOptions& options, Reimport reimport) {
   const CompileOptions with_name = named(options, "model");
-  return create(build(std::move(graph), with_name), with_name, std::move(reimport));
+  return Engine::State::create(build(std::move(graph), with_name), with_name, std::move(reimport));
 }
 
 Engine compile(const std::string& path, const CompileOptions& options) {
   ir::Graph graph = onnx::import_model(onnx::read_file(path));
-  return api::compile_graph(std::move(graph), named(options, path),
+  return api::compile_graph(std::move(graph), api::named(options, path),
                             reimporter(map_file(path), std::filesystem::absolute(path).parent_path()));
 }
 
@@ -85,20 +58,9 @@ Engine compile(std::span<const std::byte> onnx, const CompileOptions& options, s
   return api::compile_graph(std::move(graph), options, reimporter(bytes, ""));
 }
 
-Engine load(const std::string& path, const LoadOptions& options) { return open_image(path, {options}); }
-
 Engine open(const std::string& path, const CompileOptions& options) {
   const bool is_engine = path.ends_with(".snug") || engine::is_engine_file(map_file(path));
-  return is_engine ? open_image(path, options) : compile(path, options);
-}
-
-NamedTensors read_safetensors(const std::string& path) {
-  NamedTensors tensors;
-  for (const auto& [name, dtype, shape, bytes] : read_checkpoint(path)) {
-    tensors.emplace_back(
-        name, Tensor(const_cast<std::byte*>(bytes.data()), dtype, shape, {}, std::make_shared<Bytes>(bytes)));
-  }
-  return tensors;
+  return is_engine ? api::open_image(path, options) : compile(path, options);
 }
 
 std::vector<Unsupported> check_model(const std::string& path) {
@@ -114,7 +76,5 @@ std::vector<std::string> supported_ops() {
   for (const auto& [domain, name] : onnx::supported_ops()) names.push_back(domain.empty() ? name : domain + "." + name);
   return names;
 }
-
-std::string version() { return SNUGRT_VERSION; }
 
 }  // namespace snugrt

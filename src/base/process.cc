@@ -1,6 +1,5 @@
 #include "base/process.h"
 
-#include <link.h>
 #include <malloc.h>
 #include <pthread.h>
 
@@ -26,21 +25,6 @@ std::int64_t bytes_listed(const char* path, std::string_view label) {
   }
   std::fclose(file);
   return bytes;
-}
-
-/// If `object` holds this very function, stores the hash of its notes, among which is the linker's build ID.
-int hash_own_notes(dl_phdr_info* object, std::size_t /*size*/, void* result) {
-  const auto self = reinterpret_cast<std::uintptr_t>(&hash_own_notes) - object->dlpi_addr;
-  bool own = false;
-  Hasher notes;
-  for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
-    own |= segment.p_type == PT_LOAD && self - segment.p_vaddr < segment.p_memsz;
-    if (segment.p_type == PT_NOTE) {
-      notes.add(std::span(reinterpret_cast<const std::byte*>(object->dlpi_addr + segment.p_vaddr), segment.p_memsz));
-    }
-  }
-  if (own) *static_cast<Digest*>(result) = notes.digest();
-  return own ? 1 : 0;
 }
 
 }  // namespace
@@ -70,15 +54,6 @@ bool is_forked_child() { return forked; }
 std::string environment_variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
-}
-
-const Digest& build_identity() {
-  static const Digest identity = [] {
-    Digest found;
-    dl_iterate_phdr(hash_own_notes, &found);
-    return found;
-  }();
-  return identity;
 }
 
 }  // namespace snugrt

@@ -30,7 +30,7 @@ bool is_forked_child();
 /// Empty if the variable is not set.
 std::string environment_variable(const char* name);
 
-/// Differs between any two builds of SnugRT whose code differs.
+/// The same for all builds of one source tree, and for no others.
 const Digest& build_identity();
 
 }  // namespace snugrt

@@ -1,0 +1,50 @@
+#include "compiled_part.h"
+
+#include <algorithm>
+
+#include "model_file.h"
+
+namespace snugrt::ort {
+namespace {
+
+Engine compile_part(Ort::ConstGraph graph, Ort::ConstNode fused_node, CompileOptions options) {
+  const Part part{graph.GetNodes(), fused_node.GetInputs(), fused_node.GetOutputs()};
+  std::erase_if(options.shapes, [&](const auto& hint) {
+    return std::ranges::none_of(part.inputs, [&](Ort::ConstValueInfo input) { return input.GetName() == hint.first; });
+  });
+  options.name = std::filesystem::path(graph.GetModelPath()).filename();
+  return compile(ModelFile(graph, part, ModelFile::Weights::Real).path(), options);
+}
+
+}  // namespace
+
+CompiledPart::CompiledPart(Ort::ConstGraph graph, Ort::ConstNode fused_node, const ProviderOptions& options)
+    : OrtNodeComputeInfo{ORT_API_VERSION},
+      engine_(compile_part(graph, fused_node, options.compile)),
+      stream_(options.stream) {
+  CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {
+    *state = nullptr;
+    return nullptr;
+  };
+  ReleaseState = [](OrtNodeComputeInfo*, void*) {};
+  Compute = [](OrtNodeComputeInfo* self, void*, OrtKernelContext* context) {
+    return status_of([&] { static_cast<CompiledPart*>(self)->run(Ort::KernelContext(context)); });
+  };
+}
+
+void CompiledPart::run(Ort::KernelContext context) const {
+  std::vector<Tensor> inputs;
+  inputs.reserve(engine_.inputs().size());
+  for (const PortInfo& port : engine_.inputs()) {
+    const Ort::ConstValue input = context.GetInput(inputs.size());
+    inputs.push_back(view_of(input, port.dtype, input.GetTensorTypeAndShapeInfo().GetShape()));
+  }
+  const auto allocate = [&](std::size_t output, DType dtype, const Extents& shape, DeviceId) {
+    return view_of(context.GetOutput(output, shape), dtype, shape);
+  };
+  engine_.run(inputs, {.stream = stream_, .allocate_output = allocate});
+  // ONNX Runtime knows nothing of the stream, and may read or reuse any of these tensors next.
+  if (stream_) engine_.synchronize();
+}
+
+}  // namespace snugrt::ort

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "host.h"
+
+namespace snugrt::ort {
+
+/// Some of a graph's nodes, in order, and the values that cross their border. Constant initializers are not inputs.
+struct Part {
+  Nodes nodes;
+  Values inputs;
+  Values outputs;
+};
+
+/// What a node reads, also from within its subgraphs. Absent operands are left out.
+Values operands_of(Ort::ConstNode node);
+
+/// Null if the value is not known to be a tensor.
+Ort::ConstTensorTypeAndShapeInfo tensor_type_of(Ort::ConstValueInfo value);
+
+/// A part as an ONNX model in a temporary folder. An engine maps its model, so unlike bytes in memory, the files cost
+/// no resident memory, and they may be removed as soon as it is compiled.
+class ModelFile {
+ public:
+  enum class Weights { Real, Zero };  ///< Zero costs no writing. It spares the small tensors, which may hold shapes.
+
+  ModelFile(Ort::ConstGraph graph, const Part& part, Weights weights);
+
+  std::string path() const { return folder_.path / "model.onnx"; }
+  /// The part's node that is, or whose subgraph holds, the file's node of this name.
+  std::optional<Ort::ConstNode> node_named(const std::string& name) const;
+
+ private:
+  struct Folder {
+    Folder();
+    ~Folder();
+    Folder(const Folder&) = delete;
+    Folder& operator=(const Folder&) = delete;
+    std::filesystem::path path;
+  };
+
+  // Each returns a protobuf message. `outermost` is null for the part itself.
+  std::string graph_message(const Part& part, const Values& initializers, Ort::ConstNode outermost);
+  std::string node_message(Ort::ConstNode node, Ort::ConstNode outermost);
+  std::string attribute_message(Ort::ConstOpAttr attribute);
+  std::string tensor_message(const std::string& name, Ort::ConstValue tensor);
+
+  Folder folder_;
+  Weights weights_;
+  std::ofstream data_;
+  std::size_t data_bytes_ = 0;
+  std::map<std::string, Ort::ConstNode> nodes_;
+};
+
+}  // namespace snugrt::ort

@@ -1,0 +1,17 @@
+# What `cmake --install` gives: the headers, both libraries, the executable, and a package for find_package(snugrt).
+# The wheel's layout is in python/CMakeLists.txt.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/snugrt)
+set_target_properties(snugrt_cli PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+install(TARGETS snugrt snugrt_runtime_only EXPORT snugrt)
+install(TARGETS snugrt_cli)
+if(SNUGRT_BUILD_ORT)
+  install(TARGETS snugrt_ort)
+endif()
+install(DIRECTORY include/snugrt TYPE INCLUDE)
+install(EXPORT snugrt NAMESPACE snugrt:: FILE snugrtConfig.cmake DESTINATION ${package_folder})
+write_basic_package_version_file(snugrtConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/snugrtConfigVersion.cmake DESTINATION ${package_folder})

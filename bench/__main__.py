@@ -48,7 +48,10 @@ def main() -> int:
 
     for name, scenario in SCENARIOS.items():
         if name.startswith(tuple(arguments.names)):
-            print(f"{name}: {scenario.__doc__} Growth of the process, in MiB:\n", flush=True)
+            print(
+                f"{name}: {scenario.__doc__} Memory is the growth of the process, in MiB.\n",
+                flush=True,
+            )
             scenario(arguments.device, jobs)
     if not workloads:
         return 0

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import promises, runners
+from bench import interfaces, promises, runners
 from bench.measure import MIB, Footprint
 from bench.models import Model
 from bench.processes import Process, export_all
@@ -130,6 +130,18 @@ def _after_opening(how: str, device: str, engine_file: Path) -> Iterator[Footpri
     yield growth
 
 
+def _after_session(cache: Path, device: str) -> Iterator[Footprint]:
+    import snugrt
+
+    model = _model("resnet50", device)
+    inputs = model.inputs()
+    before = _baseline("onnxruntime", device)
+    session = snugrt.ort.session(model.onnx(), device, cache_dir=cache)
+    for _ in range(3):
+        session.run(None, inputs)
+    yield Footprint.now(device) - before
+
+
 def build_residue(device: str, jobs: int) -> None:
     """A process that built ResNet-50, tuning included, beside one that loaded the saved engine."""
     model, rows = _model("resnet50", device), []
@@ -138,6 +150,9 @@ def build_residue(device: str, jobs: int) -> None:
         for how in ("build", "load"):
             growth = Process(_after_opening, how, device, Path(folder, "engine.snug")).result()
             rows.append([f"snugrt, after the {how}", *_cells(growth, device)])
+        for how in ("build", "load from the cache"):
+            growth = Process(_after_session, Path(folder, "cache"), device).result()
+            rows.append([f"provider, after the {how}", *_cells(growth, device)])
     (growth,) = Process(_hold_all, [model], PEER[device], device).result()
     rows.append([PEER[device], *_cells(growth, device)])
     print_table(["Process", *_columns(device)], rows)
@@ -219,6 +234,7 @@ SCENARIOS: dict[str, Callable[[str, int], None]] = {
     "chained-engines": chained_engines,
     "build-residue": build_residue,
     "ten-models": ten_models,
+    "interfaces": interfaces.interfaces,
     "large-build": promises.large_build,
     "plan-accuracy": promises.plan_accuracy,
     "streaming": promises.streaming,

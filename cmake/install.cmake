@@ -5,7 +5,7 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/snugrt)
-set_target_properties(snugrt_cli PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+set_property(TARGET snugrt_cli APPEND PROPERTY INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
 install(TARGETS snugrt snugrt_runtime_only EXPORT snugrt)
 install(TARGETS snugrt_cli)
 if(SNUGRT_BUILD_ORT)

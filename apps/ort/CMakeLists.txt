@@ -1,5 +1,9 @@
 # The ONNX Runtime plugin. It needs only that project's headers, as its host hands it the functions.
 
+if(NOT SNUGRT_BUILD_ORT)
+  return()
+endif()
+
 set(SNUGRT_ONNXRUNTIME_INCLUDE_DIR ${CMAKE_CURRENT_BINARY_DIR}/onnxruntime/include/onnxruntime/core/session
     CACHE PATH "The folder of onnxruntime_cxx_api.h, 1.24 or later. By default it is downloaded")
 if(NOT EXISTS ${SNUGRT_ONNXRUNTIME_INCLUDE_DIR})

@@ -40,7 +40,7 @@ class Engine:
         return self._core.plan(dict(shapes or {}))
 
     def profile(self, inputs: Mapping[str, Any]) -> list[_core.KernelTime]:
-        """Runs once, timing each kernel on its own."""
+        """Runs once, and says what each kernel took."""
         return self._core.profile(_arrays.lend_finished(inputs))
 
     def refit(self, weights: Mapping[str, Any] | Path) -> None:

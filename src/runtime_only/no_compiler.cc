@@ -7,7 +7,7 @@
 
 namespace snugrt::api {
 
-Built build(ir::Graph /*graph*/, const CompileOptions& options) {  // NOLINT(performance-unnecessary-value-param)
+Built build(ir::Graph /*graph*/, const CompileOptions& options) {
   fail("'{}' has to be compiled, but this is the runtime-only library", options.name);
 }
 

@@ -176,7 +176,7 @@ Value slice(Value x, std::int64_t axis, const Expr& start, const Expr& end, cons
   const Expr stride = sym::clamp(step, -kFar, kFar);
   const Expr backwards = sym::less(stride, 0);
   const auto place = [&](const Expr& bound, const Expr& lowest) {
-    const Expr highest = extent - backwards;
+    Expr highest = extent - backwards;
     if (bound.range().min >= kFar) return highest;
     if (bound.range().max <= -kFar) return lowest;
     const Expr near = bound.range().min >= 0 ? bound : sym::clamp(bound, -kFar, kFar);

@@ -89,6 +89,13 @@ def depthwise(shape, taps, stride=1, dilation=1, **options):
     return Case(nodes, {"x": shape}, weights, **options)
 
 
+def padding(batch, keys):
+    """Which keys count: all, those before some point and those after one, in turn."""
+    kept = np.arange(keys) <= indices(keys, batch, 1, 1, 1)
+    kept[0::3], kept[2::3] = True, kept[2::3, ..., ::-1]
+    return kept
+
+
 def attention(batch, heads, queries, keys, size, *, group=1, values=None, mask=None, **options):
     inputs = {
         "q": (batch, heads, queries, size),
@@ -100,6 +107,10 @@ def attention(batch, heads, queries, keys, size, *, group=1, values=None, mask=N
     if mask == "scattered":
         inputs["mask"] = indices(3, batch, 1, queries, keys) > 0
     nodes = f"y = Attention<is_causal={int(mask == 'causal')}>({', '.join(inputs)})"
+    if mask in ("padding", "key-bias"):  # ONNX Runtime wants a row for each query.
+        inputs["row"] = padding(batch, keys) if mask == "padding" else (batch, 1, 1, keys)
+        nodes = "mask = Expand(row, shape) y = Attention(q, k, v, mask)"
+        return Case(nodes, inputs, {"shape": ints(batch, 1, queries, keys)}, **options)
     return Case(nodes, inputs, **options)
 
 
@@ -138,6 +149,9 @@ CASES = {
     "softmax-long": softmax((3, 50_264)),
     "softmax-columns": softmax((2, 150, 88), axis=1),
     "mean-columns": reduce("Mean", (2, 1024, 120), 1, dynamic=(0,)),
+    "mean-columns-cluster": reduce("Mean", (1, 4099, 72), 1, dynamic=(1,)),
+    "softmax-columns-cluster": softmax((1, 1024, 200), axis=1),
+    "layer-norm-cluster": layer_norm((32, 40_960)),
     "max-columns-split": reduce("Max", (200_000, 24), 0),
     "sum-all": reduce("L2", (3, 333_333), 0, 1, dynamic=(1,)),
     "argmax": Case("y = ArgMax<axis=1>(x)", {"x": (9, 3000)}, result="int64"),
@@ -148,11 +162,15 @@ CASES = {
     "depthwise-wide": depthwise((8, 96, 14, 14), 7, dynamic=(0, 2, 3)),
     "depthwise-1d": depthwise((2, 7, 100), 3),
     "attention": attention(1, 12, 128, 128, 64, mask="scattered"),
+    "attention-padding": attention(3, 4, 70, 150, 64, group=2, mask="padding"),
+    "attention-key-bias": attention(1, 12, 197, 197, 64, mask="key-bias"),
     "attention-odd": attention(2, 3, 19, 45, 13, values=7, mask="bias"),
     "attention-wide": attention(1, 2, 70, 70, 256, mask="causal"),
     "attention-decoding": attention(2, 8, 1, 1999, 128, group=4, dynamic=(0, 2)),
     "attention-large": attention(8, 12, 197, 197, 64, dynamic=(0, 2)),
     "attention-large-masked": attention(8, 12, 384, 384, 64, mask="scattered"),
+    "attention-large-padding": attention(9, 12, 300, 333, 64, mask="padding"),
+    "attention-large-key-bias": attention(2, 16, 400, 400, 128, mask="key-bias"),
     "attention-large-causal": attention(1, 8, 1100, 1100, 128, group=2, mask="causal"),
     "attention-large-padded": attention(3, 50, 130, 300, 80, values=40),
     "scan": cumsum((6, 300), dynamic=(0, 1)),

@@ -3,7 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
-from kernel_cases import CASES, Case, widen
+from kernel_cases import CASES, Case, padding, widen
 
 import snugrt
 
@@ -66,6 +66,23 @@ def test_kernel_is_right_away_from_its_hint(name, device):
             ]
             feed[port] = np.ascontiguousarray(array[tuple(map(slice, ends))])
         check(case, "float16", feed, engine.run(feed)["y"])
+
+
+@on_gpu
+@pytest.mark.parametrize("batch", [3, 48])
+def test_a_row_of_nothing_but_padding_weighs_its_keys_alike(batch, device):
+    kept = padding(batch, 200)
+    kept[1] = False
+    heads = (batch, 4, 200, 64)
+    mask = np.where(kept, 0, np.finfo(np.float32).min).astype(np.float32)
+    nodes = """t = Transpose<perm=[0, 1, 3, 2]>(k) p = MatMul(q, t) s = Mul(p, scale)
+               m = Add(s, mask) w = Softmax(m) y = MatMul(w, v)"""
+    inputs = {"q": heads, "k": heads, "v": heads, "mask": mask}
+    case = Case(nodes, inputs, {"scale": np.array(0.125, np.float32)})
+    feed = case.feed("float32")
+    y = snugrt.compile(case.model("float32"), device=device, precision="fp16").run(feed)["y"]
+    (expected,) = onnxruntime.InferenceSession(case.model("float32")).run(None, feed)
+    np.testing.assert_allclose(y, expected, atol=5e-3)
 
 
 @on_gpu

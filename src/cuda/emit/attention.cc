@@ -5,6 +5,9 @@
 #include "cuda/emit/hook.h"
 #include "cuda/emit/schedule.h"
 #include "cuda/emit/wgmma_source.h"
+#include "ir/body_builder.h"
+#include "sym/shape.h"
+#include "sym/transform.h"
 
 namespace snugrt::cuda {
 namespace {
@@ -24,6 +27,41 @@ double multiple_of_product(const ir::Body& body, ir::Reg reg) {
   return scaled ? multiple_of_product(body, instruction.args[1]) * left.number.real() : 0;
 }
 
+bool depends_on(const ir::Body& body, int variable) {
+  const auto uses = [&](const Expr& e) { return sym::depends_on_loop(e, variable); };
+  return std::ranges::any_of(body.instructions, [&](const ir::Instruction& instruction) {
+    return std::ranges::any_of(instruction.index, uses) || std::ranges::any_of(instruction.guards, uses);
+  });
+}
+
+/// The factor f for which `reg` is f times the Accumulator plus terms without it, or zero. Choosing a constant that
+/// would swamp any product counts as adding it.
+double slope_in_product(const ir::Body& body, ir::Reg reg) {
+  std::vector<bool> has_product(body.size());
+  for (ir::Reg at = 0; at < body.size(); ++at) {
+    bool found = body[at].code == ir::Code::Accumulator;
+    ir::for_each_operand(body[at], [&](ir::Reg operand) { found = found || has_product[operand]; });
+    has_product[at] = found;
+  }
+  const auto swamps = [&](ir::Reg at) { return body[at].code == ir::Code::Constant && body[at].number.real() < -1e30; };
+  while (body[reg].code == ir::Code::Apply && (body[reg].op == ir::Op::Add || body[reg].op == ir::Op::Select)) {
+    auto [kept, other, condition] = body[reg].args;
+    if (has_product[other]) std::swap(kept, other);
+    if (has_product[other] || (body[reg].op == ir::Op::Select && (has_product[condition] || !swamps(other)))) return 0;
+    reg = kept;
+  }
+  return multiple_of_product(body, reg);
+}
+
+ir::Body with_zero_product(const ir::Body& score, const Shape& extents) {
+  ir::BodyBuilder builder;
+  const auto result = builder.splice(score, sym::loop_variables(extents), {}, [&](ir::Instruction& instruction) {
+    const bool is_product = instruction.code == ir::Code::Accumulator;
+    return is_product ? std::optional(builder.constant(ir::Number::of_real(0), DType::F32)) : std::nullopt;
+  });
+  return builder.finish(result);
+}
+
 }  // namespace
 
 AttentionProblem::AttentionProblem(const Kernel& kernel, const compiler::AttentionKernel& attention)
@@ -38,7 +76,14 @@ AttentionProblem::AttentionProblem(const Kernel& kernel, const compiler::Attenti
       key_size(static_cast<int>(attention.q.shape[3].offset())),
       value_size(static_cast<int>(attention.v.shape[3].offset())),
       plain_scale(multiple_of_product(attention.score, attention.score.result)) {
+  // The rows of a warp may belong to any of the query heads that share a key head.
+  const bool per_key = !depends_on(attention.score, 2) && (heads == key_heads || !depends_on(attention.score, 1));
+  if (plain_scale == 0 && per_key && attention.table_kind != ir::KeyTable::Rows) {
+    plain_scale = slope_in_product(attention.score, attention.score.result);
+    has_key_bias = true;
+  }
   if (!(plain_scale > 1e-20 && plain_scale < 1e20)) plain_scale = 0;
+  has_key_bias = has_key_bias && plain_scale > 0;
 }
 
 int AttentionProblem::row_alignment() const {
@@ -57,9 +102,9 @@ void AttentionProblem::declare_config(KernelSource& source, const std::string& m
   source.declare(
       fmt::format("struct Config {{\n  using Element = {};\n  static constexpr ptx::Operand kOperand = {};\n"
                   "  static constexpr int kKeySize = {}, kValueSize = {};\n  static constexpr float kScale = {:.8e}F;\n"
-                  "  static constexpr bool kPlainScore = {}, kZeroEmptyRows = {};\n{}}};",
+                  "  static constexpr bool kPlainScore = {}, kKeyBias = {}, kZeroEmptyRows = {};\n{}}};",
                   storage_type(dtype), to_source(operand), key_size, value_size, plain_scale > 0 ? plain_scale : 1.0,
-                  plain_scale > 0, attention.zero_empty_rows, members));
+                  plain_scale > 0, has_key_bias, attention.zero_empty_rows, members));
 }
 
 std::string AttentionProblem::sizes(KernelSource& source) const {
@@ -87,9 +132,12 @@ std::string AttentionProblem::print_table(KernelSource& source) const {
 }
 
 std::string AttentionProblem::print_score(KernelSource& source) const {
-  const std::string score = print_hook(source, kernel.arguments, plain_scale > 0 ? ir::Body() : attention.score,
-                                       {batch, heads, queries, keys}, {3, 2, is_half(dtype)});
-  return score + ", " + print_index_function(source, sym::clamp(attention.key_end, 0, keys), {batch, heads, queries});
+  const Shape extents{batch, heads, queries, keys};
+  std::string hooks = print_hook(source, kernel.arguments, plain_scale > 0 ? ir::Body() : attention.score, extents,
+                                 {3, 2, is_half(dtype)});
+  const ir::Body bias = has_key_bias ? with_zero_product(attention.score, extents) : ir::Body();
+  hooks += ", " + print_hook(source, kernel.arguments, bias, extents, {3, 1, is_half(dtype)});
+  return hooks + ", " + print_index_function(source, sym::clamp(attention.key_end, 0, keys), {batch, heads, queries});
 }
 
 std::string AttentionProblem::print_epilogue(KernelSource& source, int width) const {

@@ -48,8 +48,9 @@ Tiling choose_tiling(const Context& context, const AttentionProblem& problem) {
   }
   if (tiling.row_warps == 8 && ceil_div(rows, 64) % 2 == 1 && rows < 512) tiling.row_warps = 4;
   const bool one_wave = heads * ceil_div(rows, tiling.rows()) <= context.gpu.multiprocessors;
-  tiling.key_warps = std::min((one_wave ? 8 : std::max(4, tiling.row_warps)) / tiling.row_warps,
-                              power_of_two_from(ceil_div(keys, 32), 4));
+  tiling.key_warps =
+      std::min((one_wave ? 8 : std::max(4, tiling.row_warps)) / tiling.row_warps,
+               one_wave ? power_of_two_from(ceil_div(keys, 16), 8) : power_of_two_from(ceil_div(keys, 32), 4));
   tiling.keys =
       static_cast<int>(16 * std::min<std::int64_t>(ceil_div(keys, 16 * tiling.key_warps), 8 / tiling.element_bytes));
   tiling.stages = keys > tiling.step_keys() ? 2 : 1;

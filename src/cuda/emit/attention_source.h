@@ -21,7 +21,7 @@ struct AttentionProblem {
   std::string print_operands(KernelSource& source) const;
   /// A pointer to the key table, or nullptr.
   std::string print_table(KernelSource& source) const;
-  /// The score hook and the key_end function, as two arguments.
+  /// The score hook, the key bias hook and the key_end function, as three arguments.
   std::string print_score(KernelSource& source) const;
   std::string print_epilogue(KernelSource& source, int width) const;
 
@@ -35,8 +35,10 @@ struct AttentionProblem {
   Expr keys;
   int key_size;
   int value_size;
-  /// If the score only multiplies by a positive constant: that constant. Otherwise zero.
+  /// If the score only multiplies by a positive constant, and perhaps adds a key bias: that constant. Otherwise zero.
   double plain_scale;
+  /// The score adds something that is the same for all queries, as a padding mask is.
+  bool has_key_bias = false;
 };
 
 /// Flash attention on mma.sync: right for every problem that has_attention_kernel() accepts.

@@ -56,7 +56,7 @@ Steps emit_elementwise(Context& context, const Kernel& kernel, const compiler::L
 
   const int tile = loop.width * loop.cross_width;
   const std::int64_t waves = points / tile / (multiprocessors * context.gpu.threads_per_multiprocessor);
-  if (body.size() <= 64) loop.tiles_per_thread = std::max(std::min(16 / tile, power_of_two_from(waves / 2, 4)), 1);
+  if (body.size() <= 64) loop.tiles_per_thread = std::max(std::min(16 / tile, power_of_two_from(waves, 4)), 1);
   if (points / tile < 4 * enough_threads) loop.threads = 128;
   return {{emit_tiled_loop(context, loop.cross_axis >= 0 ? "transpose" : "elementwise", kernel.arguments, extents, body,
                            loop)}};

@@ -55,6 +55,7 @@ class ReductionPrinter {
       if (resident_) fetch(*resident_, constants, true);
       if (!constants) break;
       if (resident_) resident_->compute_addresses(r_.select(direct_loads(r_.body, r_.kernel.arguments, false), true));
+      if (s_.cluster > 1) source_.line("snug::wait_for_cluster_start();");
       print_dependency_wait(source_);
     }
   }
@@ -78,8 +79,8 @@ class ReductionPrinter {
       const std::string_view type = IndexPrinter::type_below(chunks_);
       source_.line("#pragma unroll 1");
       source_.open(fmt::format("for ({0} first = {0}(blockIdx.y) * {1} + member; first < {2}; first += {3})", type,
-                               s_.team * s_.steps, source_.integer(chunks_),
-                               source_.integer(s_.splits * s_.team * s_.steps)));
+                               s_.members() * s_.steps, source_.integer(chunks_),
+                               source_.integer(s_.splits * s_.members() * s_.steps)));
       BodyPrinter chunks(index_, r_.kernel.arguments, r_.body, chunk_points("first"));
       for (const bool constants : {true, false}) fetch(chunks, constants, true);
       print_chunks(chunks, known, reduces, pass);
@@ -114,14 +115,17 @@ class ReductionPrinter {
   }
 
   engine::Step finish(const Expr& splits) {
-    return {source_.finish({.grid = {sym::ceil_div(groups_, s_.threads / s_.team), splits, 1}, .threads = s_.threads})};
+    return {source_.finish({.grid = {sym::ceil_div(groups_, s_.threads / s_.team), splits, s_.cluster},
+                            .threads = s_.threads,
+                            .cluster = {1, 1, s_.cluster}})};
   }
 
  private:
   std::vector<Point> row_points() {
     const std::string_view type = IndexPrinter::type_below(groups_);
     const int teams = s_.threads / s_.team;
-    source_.line("const int member = threadIdx.x / {} % {};", s_.stride, s_.team);
+    source_.line("const int member = threadIdx.x / {0} % {1} + blockIdx.z % {2} * {1};", s_.stride, s_.team,
+                 s_.cluster);
     source_.line("const {0} group = {0}(blockIdx.x) * {1} + threadIdx.x / {2} * {3} + threadIdx.x % {3};", type, teams,
                  s_.team * s_.stride, s_.stride);
     const bool whole_blocks = sym::exact_quotient(groups_, teams).has_value();
@@ -141,11 +145,11 @@ class ReductionPrinter {
     for (int step = 0; step < s_.steps; ++step) {
       Expr chunk = step;
       std::string active = rows_.points()[0].active;
-      if (s_.resident && s_.team > 1 && sym::proves_less_equal((step + 1) * s_.team, chunks_)) {
-        chunk = index_.variable(first, s_.team) + step * s_.team;
+      if (s_.resident && s_.team > 1 && sym::proves_less_equal((step + 1) * s_.members(), chunks_)) {
+        chunk = index_.variable(first, s_.members()) + step * s_.members();
       } else if (!s_.resident || s_.team > 1 || chunks_ == 0) {
         const std::string name =
-            source_.let(IndexPrinter::type_below(chunks_), fmt::format("{} + {}", first, step * s_.team));
+            source_.let(IndexPrinter::type_below(chunks_), fmt::format("{} + {}", first, step * s_.members()));
         chunk = index_.variable(name, chunks_);
         active = source_.let("bool", fmt::format("active && {} < {}", name, source_.integer(chunks_)));
       }
@@ -197,6 +201,10 @@ class ReductionPrinter {
   void combine_team(Reg reg) {
     // Each reduction has shared memory of its own, since each combiner has a type of its own.
     source_.line("snug::reduce_team<{0}, {1}, {2}>(sums{3}, combine{3});", s_.threads, s_.team, s_.stride, reg);
+    if (s_.cluster > 1) {
+      source_.line("snug::reduce_cluster<{0}, {1}, {2}, {3}>(sums{4}, combine{4});", s_.threads, s_.team, s_.stride,
+                   s_.cluster, reg);
+    }
     std::vector<std::string> values;
     for (int i = 0; i < s_.outer_width; ++i) values.push_back(fmt::format("sums{}[{}]", reg, i));
     rows_.define(reg, std::move(values));

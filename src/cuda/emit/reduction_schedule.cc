@@ -30,6 +30,26 @@ Shape in_units(Shape extents, int width) {
   return extents;
 }
 
+/// Rows too few to fill the GPU, and long enough to pay for a barrier, are each spread over a cluster.
+void spread_over_clusters(ReductionSchedule& s, const Gpu& gpu, std::int64_t groups, std::int64_t chunks,
+                          bool columns) {
+  constexpr int kThreads = 256;
+  constexpr int kMostBlocks = 8;
+  const std::int64_t alone = ceil_div(groups, s.threads / s.team);
+  if (!gpu.has_wgmma || alone > gpu.multiprocessors || chunks < (columns ? 1024 : 4096)) return;
+  // Eight lanes take whole cache lines, if that leaves enough blocks.
+  int lanes = columns ? 8 : 1;
+  while (lanes > 2 && 2 * kMostBlocks * ceil_div(groups, lanes) < gpu.multiprocessors / 2) lanes /= 2;
+  const std::int64_t clusters = ceil_div(groups, lanes);
+  const int blocks = power_of_two_from(gpu.multiprocessors / clusters + 1, kMostBlocks);
+  const bool wants_all_blocks = 2 * clusters * blocks <= gpu.multiprocessors &&
+                                chunks * s.outer_width * s.inner_width * lanes > kMostPointsPerBlock * blocks;
+  if (wants_all_blocks) return;
+  s.cluster = blocks;
+  s.threads = kThreads;
+  s.team = kThreads / lanes;
+}
+
 }  // namespace
 
 ReductionSchedule schedule_reduction(const Context& context, const compiler::LoopKernel& loop) {
@@ -63,18 +83,21 @@ ReductionSchedule schedule_reduction(const Context& context, const compiler::Loo
     s.team = power_of_two_from(std::clamp(filling_team, ceil_div(chunks, 4), chunks), 1024);
   }
   s.threads = std::max(s.team * (columns ? 2 : 1), groups * s.team >= multiprocessors * 512 ? 256 : 64);
+  spread_over_clusters(s, context.gpu, groups, chunks, columns);
   s.stride = columns ? s.threads / s.team : 1;
 
   const int width = s.outer_width * s.inner_width;
-  const std::int64_t steps = ceil_div(chunks, s.team);
+  const std::int64_t steps = ceil_div(chunks, s.members());
   const int most_points = std::min(s.team == 1 ? 128 : s.threads > 512 ? 32 : 64, kMostWork / (loop.body.size() + 1));
   s.resident = fixed && steps * width <= std::max(most_points, width);
-  s.steps = static_cast<int>(
-      s.resident ? steps : std::clamp<std::int64_t>(most_points / width, 1, std::min<std::int64_t>(steps, 4)));
+  s.steps =
+      static_cast<int>(s.resident ? steps
+                                  : std::clamp<std::int64_t>(most_points / width, 1,
+                                                             std::min<std::int64_t>(steps, s.cluster > 1 ? 8 : 4)));
 
   const int teams = s.threads / s.team;
   const std::int64_t blocks = ceil_div(groups, teams);
-  if (!s.resident && blocks < multiprocessors && chunks * width * teams > kMostPointsPerBlock) {
+  if (s.cluster == 1 && !s.resident && blocks < multiprocessors && chunks * width * teams > kMostPointsPerBlock) {
     s.splits = sym::clamp(all_chunks / (s.team * s.steps), 1, ceil_div(2 * multiprocessors, blocks));
   }
   return s;

@@ -14,6 +14,8 @@ struct ReductionSchedule {
   /// Between a team's members: 1 if rows are contiguous, else the teams of a block, so that neighbours take
   /// neighbouring columns.
   int stride = 1;
+  /// The teams of this many blocks, a cluster, act as one.
+  int cluster = 1;
   /// The chunks that a member loads at once.
   int steps = 1;
   /// Those are all of its chunks, so the row stays in registers between passes.
@@ -23,6 +25,8 @@ struct ReductionSchedule {
 
   Shape groups;  ///< The outer extents, in groups.
   Shape chunks;  ///< The inner extents, in chunks.
+
+  int members() const { return team * cluster; }
 };
 
 ReductionSchedule schedule_reduction(const Context& context, const compiler::LoopKernel& loop);

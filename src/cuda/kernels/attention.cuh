@@ -34,7 +34,8 @@ struct QueryRow {
 
 SNUG_INLINE float minus_infinity() { return __uint_as_float(0xff800000U); }
 
-/// Config::kScale is positive. With Config::kPlainScore, it is all that the score does, and the hook does nothing.
+/// Config::kScale is positive. With Config::kPlainScore, the hook does nothing: the score only scales, and with
+/// Config::kKeyBias adds a KeyBias.
 template <typename Config>
 struct RunningSoftmax {
   static constexpr float kToExponent = Config::kScale * 1.44269504F;
@@ -42,11 +43,11 @@ struct RunningSoftmax {
   float peak[2] = {minus_infinity(), minus_infinity()};
   float sum[2] = {0, 0};  ///< Of this lane's columns, until total().
 
-  /// The weight of `score` in a row whose largest is `peak`.
-  static SNUG_INLINE float weight(float score, float peak) {
+  /// The weight of `score` in a row whose largest is `peak`. A plain score still lacks the factor `to_exponent`.
+  static SNUG_INLINE float weight(float score, float peak, float to_exponent = kToExponent) {
     peak = peak == minus_infinity() ? 0 : peak;
     // Fusing saves an instruction, but a mask of -1e9 would swamp its rounding.
-    if constexpr (Config::kPlainScore) return rough::exp2(fmaf(score, kToExponent, -__fmul_rn(peak, kToExponent)));
+    if constexpr (Config::kPlainScore) return rough::exp2(fmaf(score, to_exponent, -__fmul_rn(peak, kToExponent)));
     return rough::exp2((score - peak) * kToExponent);
   }
 
@@ -57,9 +58,9 @@ struct RunningSoftmax {
     return rough::exp2((from - to) * kToExponent);
   }
 
-  /// Turns scores into weights, and gives the correction for each row's earlier sums.
+  /// Turns scores into weights, and gives the correction for each row's earlier sums. `biased` is KeyBias::add_to's.
   template <int kCount>
-  SNUG_INLINE void absorb(float (&scores)[kCount], float (&corrections)[2]) {
+  SNUG_INLINE void absorb(float (&scores)[kCount], float (&corrections)[2], bool biased) {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       float peaks[2] = {peak[row], peak[row]};
@@ -72,9 +73,13 @@ struct RunningSoftmax {
       peak[row] = next;
       sum[row] *= corrections[row];
     }
+    if (biased) {
+#pragma unroll
+      for (float& score : scores) score = __fmul_rn(score, kToExponent);
+    }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      scores[i] = weight(scores[i], peak[i / 2 % 2]);
+      scores[i] = weight(scores[i], peak[i / 2 % 2], biased ? 1 : kToExponent);
       sum[i / 2 % 2] += scores[i];
     }
   }
@@ -126,6 +131,57 @@ struct ScoreTile {
       if (kEdge && key + 1 >= row.key_end) products[2 * pair + 1] = minus_infinity();
     });
   }
+};
+
+/// What a padding mask adds to all the scores of a key, for a warp's kKeys keys. Each lane evaluates the hook for a few
+/// of them, and a tile with no masked key costs nothing more.
+template <typename Config, int kKeys, typename Bias>
+class KeyBias {
+ public:
+  SNUG_INLINE void load(const Bias& bias, int batch, int head, int first_key, int keys) {
+    for_each_key(first_key, keys, [&](int i, int key) SNUG_LAMBDA {
+      bias.load_constants(loads_[i], batch, head, 0, key);
+      bias.load(loads_[i], batch, head, 0, key);
+    });
+  }
+
+  /// Adds it, in the products' units, and says whether any was not zero.
+  SNUG_INLINE bool add_to(float (&products)[kKeys / 2], const Bias& bias, int batch, int head, int first_key,
+                          int keys) const {
+    float values[kPerLane];
+    bool any = false;
+    for_each_key(first_key, keys, [&](int i, int key) SNUG_LAMBDA {
+      bias.finish(loads_[i], values + i, batch, head, 0, key);
+      any = any || values[i] != 0;
+    });
+    if (!Config::kKeyBias || !__any_sync(~0U, any)) return false;
+#pragma unroll
+    for (float& value : values) {
+      // A finite mask stays finite, so that a row of nothing else weighs its keys alike.
+      constexpr float kLeast = -1e38F / (Config::kScale > 1 ? Config::kScale : 1);
+      if (value > minus_infinity()) value = fmaxf(value * (1 / Config::kScale), kLeast);
+    }
+#pragma unroll
+    for (int i = 0; i < kKeys / 4; ++i) {
+      const float value = __shfl_sync(~0U, values[i / 8], i / 2 % 4 * 8 + ptx::lane_index() % 4 * 2 + i % 2);
+      products[i / 2 * 4 + i % 2] += value;
+      products[i / 2 * 4 + i % 2 + 2] += value;
+    }
+    return true;
+  }
+
+ private:
+  static constexpr int kPerLane = ptx::ceil_div(kKeys, 32);
+
+  template <typename Visit>
+  static SNUG_INLINE void for_each_key(int first_key, int keys, Visit visit) {
+#pragma unroll
+    for (int i = 0; Config::kKeyBias && i < kPerLane; ++i) {
+      visit(i, min(first_key + min(32 * i + ptx::lane_index(), kKeys - 1), keys - 1));
+    }
+  }
+
+  typename Bias::Loads loads_[kPerLane];
 };
 
 /// Weights as the left operand of the product with 16 rows of V.

@@ -155,10 +155,10 @@ struct MmaAttention {
   }
 
   /// `partials` is used only if the grid splits the keys. `spans` is null, or as ir::KeyTable::Spans says.
-  template <typename Score, typename KeyEnd, typename Epilogue>
+  template <typename Score, typename Bias, typename KeyEnd, typename Epilogue>
   static SNUG_INLINE void run(AttentionSizes sizes, HeadTensor<Element> q, HeadTensor<Element> k, HeadTensor<Element> v,
-                              const Score& score, const KeyEnd& key_end, const Epilogue& epilogue, float* partials,
-                              const int* spans) {
+                              const Score& score, const Bias& bias, const KeyEnd& key_end, const Epilogue& epilogue,
+                              float* partials, const int* spans) {
     extern __shared__ __align__(16) char shared[];
     const int lane = ptx::lane_index();
     const int row_warp = ptx::warp_index() % Config::kRowWarps;
@@ -206,6 +206,8 @@ struct MmaAttention {
       if (first < block_end) {
         copy_keys(stage_at(stage), block_end - first, Config::kKeySize * kBytes,
                   [&](int i) { return keys + i * k.row_stride; });
+        // With one stage, the values arrive during the softmax.
+        if constexpr (Config::kStages == 1) ptx::copy_async_commit();
         copy_values(stage_at(stage) + kStepKeys * kKeyPitch, block_end - first,
                     (Config::kValueSize - first_column) * kBytes, [&](int i) { return values + i * v.row_stride; });
         keys += stride * k.row_stride;
@@ -214,9 +216,15 @@ struct MmaAttention {
       ptx::copy_async_commit();
     };
 
+    KeyBias<Config, Config::kKeys, Bias> key_bias;
+    const auto load_bias = [&](int first) SNUG_LAMBDA {
+      if (first < block_end) key_bias.load(bias, batch, rows[0].head, first + key_warp * Config::kKeys, sizes.keys);
+    };
+
     compute_now(query_source(0), keys, values);
     ptx::allow_next_kernel();
     ptx::wait_for_previous_kernel();
+    load_bias(start);
     copy_queries(shared, kRows, Config::kKeySize * kBytes, query_source);
     copy_step(start, 0);
 
@@ -228,21 +236,29 @@ struct MmaAttention {
       const int first_key = first + key_warp * Config::kKeys;
       ScoreTile<Config::kKeys, Score> tile;
       tile.template load<true>(score, batch, rows, first_key, sizes.keys);
-      ptx::copy_async_wait<Config::kStages - 1>();
+      ptx::copy_async_wait<1>();
       __syncthreads();
 
+      float scores[Config::kKeys / 2] = {};
       if (first_key < block_end) {
-        float scores[Config::kKeys / 2] = {};
         multiply_keys(scores, shared + 16 * row_warp * kKeyPitch,
                       stage_at(stage) + key_warp * Config::kKeys * kKeyPitch);
+        const bool biased = key_bias.add_to(scores, bias, batch, rows[0].head, first_key, sizes.keys);
         if (first_key + Config::kKeys > common_end) {
           tile.template apply<true>(scores, score, batch, rows, first_key, sizes.keys);
         } else {
           tile.template apply<false>(scores, score, batch, rows, first_key, sizes.keys);
         }
         float corrections[2];
-        softmax.absorb(scores, corrections);
+        softmax.absorb(scores, corrections, biased);
         scale_rows(sums, corrections);
+      }
+      load_bias(first + stride);
+      if constexpr (Config::kStages == 1) {
+        ptx::copy_async_wait<0>();
+        __syncthreads();
+      }
+      if (first_key < block_end) {
         multiply_values(sums, scores, stage_at(stage) + kStepKeys * kKeyPitch + key_warp * Config::kKeys * kValuePitch);
       }
       __syncthreads();

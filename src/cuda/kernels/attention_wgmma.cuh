@@ -159,9 +159,9 @@ struct WgmmaAttention {
     __syncwarp();
   }
 
-  template <typename Score, typename KeyEnd, typename Epilogue>
-  static SNUG_INLINE void consume(AttentionSizes sizes, Rings& rings, const Score& score, const KeyEnd& key_end,
-                                  const Epilogue& epilogue) {
+  template <typename Score, typename Bias, typename KeyEnd, typename Epilogue>
+  static SNUG_INLINE void consume(AttentionSizes sizes, Rings& rings, const Score& score, const Bias& bias,
+                                  const KeyEnd& key_end, const Epilogue& epilogue) {
     const int first_row = 16 * (ptx::warp_index() - 4);
     const int consumer = first_row / 64;
     const auto pass_turn = [&] {
@@ -181,10 +181,12 @@ struct WgmmaAttention {
       float sums[kColumns / 2];
       u32 weights[kKeys / 16][4];
       float corrections[2];
+      KeyBias<Config, kKeys, Bias> key_bias;
 
       const auto absorb = [&](int first_key) SNUG_LAMBDA {
         ptx::pin_registers(scores);
         rings.k.release();
+        const bool biased = key_bias.add_to(scores, bias, item.batch, item.head, first_key, sizes.keys);
         ScoreTile<kKeys, Score> tile;
         if (first_key + kKeys > common_end) {
           tile.template load<true>(score, item.batch, rows, first_key, sizes.keys);
@@ -193,7 +195,7 @@ struct WgmmaAttention {
           tile.template load<false>(score, item.batch, rows, first_key, sizes.keys);
           tile.template apply<false>(scores, score, item.batch, rows, first_key, sizes.keys);
         }
-        softmax.absorb(scores, corrections);
+        softmax.absorb(scores, corrections, biased);
       };
       const auto pack = [&]() SNUG_LAMBDA {
 #pragma unroll
@@ -205,6 +207,7 @@ struct WgmmaAttention {
         rings.v.release();
       };
 
+      key_bias.load(bias, item.batch, item.head, 0, sizes.keys);
       rings.q.acquire();
       rings.k.acquire();
       multiply_keys(scores, rings, consumer);
@@ -213,6 +216,7 @@ struct WgmmaAttention {
       pack();
 #pragma unroll 1
       for (int tile = 1; tile < item.tiles; ++tile) {
+        key_bias.load(bias, item.batch, item.head, tile * kKeys, sizes.keys);
         rings.k.acquire();
         if constexpr (Config::kTakeTurns) ptx::named_barrier_sync(1 + consumer, 256);
         multiply_keys(scores, rings, consumer);
@@ -233,9 +237,9 @@ struct WgmmaAttention {
     });
   }
 
-  template <typename Score, typename KeyEnd, typename Epilogue>
+  template <typename Score, typename Bias, typename KeyEnd, typename Epilogue>
   static SNUG_INLINE void run(AttentionSizes sizes, HeadMap q, HeadMap k, HeadMap v, const Score& score,
-                              const KeyEnd& key_end, const Epilogue& epilogue) {
+                              const Bias& bias, const KeyEnd& key_end, const Epilogue& epilogue) {
     extern __shared__ __align__(16) char shared[];
     // Swizzled tiles start at a multiple of 1,024 bytes. The barriers fit in the gap before them.
     constexpr int kBarrierBytes = 16 * (2 + 2 * Config::kStages);
@@ -268,7 +272,7 @@ struct WgmmaAttention {
       });
     } else {
       ptx::set_registers<kLaunchRegisters, Config::kConsumers == 2 ? 232 : 160>();
-      consume(sizes, rings, score, key_end, epilogue);
+      consume(sizes, rings, score, bias, key_end, epilogue);
     }
   }
 };

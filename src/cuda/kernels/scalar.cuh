@@ -260,12 +260,14 @@ struct Prefetch {
   SNUG_INLINE void start() const {
 #if __CUDA_ARCH__ >= 900
     constexpr u32 kPieceBytes = 8192;
+    constexpr u32 kMostPieces = 12;
     constexpr u32 kMostBlocks = 128;
     if (threadIdx.x != blockDim.x - 1 || bytes == 0) return;
     const u32 blocks = min(block_count(), kMostBlocks);
     const u32 block = block_number();
     if (block >= blocks) return;
-    const u32 end = static_cast<u32>(bytes) & ~15U;
+    // A few blocks would take too long over a large constant, and hold up the next kernel's own copies.
+    const u32 end = min(static_cast<u32>(bytes) & ~15U, blocks * kMostPieces * kPieceBytes);
 #pragma unroll 1
     for (u32 at = block * kPieceBytes; at < end; at += blocks * kPieceBytes) {
       asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address + at), "r"(min(kPieceBytes, end - at)));

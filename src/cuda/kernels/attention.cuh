@@ -39,6 +39,8 @@ SNUG_INLINE float minus_infinity() { return __uint_as_float(0xff800000U); }
 template <typename Config>
 struct RunningSoftmax {
   static constexpr float kToExponent = Config::kScale * 1.44269504F;
+  /// The peak stays while no weight passes 2 to this power, so that earlier sums seldom need a correction.
+  static constexpr float kSlack = 6;
 
   float peak[2] = {minus_infinity(), minus_infinity()};
   float sum[2] = {0, 0};  ///< Of this lane's columns, until total().
@@ -69,6 +71,7 @@ struct RunningSoftmax {
       float next = fmaxf(peaks[0], peaks[1]);
       next = fmaxf(next, __shfl_xor_sync(~0U, next, 1));
       next = fmaxf(next, __shfl_xor_sync(~0U, next, 2));
+      if ((next - peak[row]) * kToExponent <= kSlack) next = peak[row];
       corrections[row] = correction(peak[row], next);
       peak[row] = next;
       sum[row] *= corrections[row];

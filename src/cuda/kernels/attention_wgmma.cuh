@@ -128,13 +128,14 @@ struct WgmmaAttention {
     ptx::wgmma_commit();
   }
 
-  /// Passes a warp's results through its own rows of the Q tile, so that each lane gets eight adjacent columns.
+  /// Passes a warp's results through its own rows of the Q tile, so that each lane gets eight adjacent columns,
+  /// and releases the tile.
   template <typename Epilogue>
-  static SNUG_INLINE void write_results(const float (&sums)[kColumns / 2], u32 tile, const Item& item, int first_row,
+  static SNUG_INLINE void write_results(const float (&sums)[kColumns / 2], Tiles<2, kRows>& q, const Item& item, int first_row,
                                         int queries, const Epilogue& epilogue) {
     const int lane = ptx::lane_index();
     const auto address = [&](int row, int unit) {
-      return tile + (unit / 8 * kRows + first_row + row) * kRowBytes + (unit % 8 ^ row % 8) * 16;
+      return q.tile() + (unit / 8 * kRows + first_row + row) * kRowBytes + (unit % 8 ^ row % 8) * 16;
     };
 #pragma unroll
     for (int column = 0; column < kColumns; column += 16) {
@@ -143,20 +144,27 @@ struct WgmmaAttention {
       ptx::store_matrices(address(lane % 16, column / 8 + lane / 16), packed[0], packed[1], packed[2], packed[3]);
     }
     __syncwarp();
+    const auto row_of = [&](int run) { return run % 4 * 4 + lane / 8; };
+    const auto unit_of = [&](int run) { return run / 4 * 8 + lane % 8; };
+    using Run = Pack<typename Config::Element, 8>;
+    Run runs[kColumns / 16];
 #pragma unroll
     for (int run = 0; run < kColumns / 16; ++run) {
-      const int row = run % 4 * 4 + lane / 8;
-      const int unit = run / 4 * 8 + lane % 8;
-      const auto pack =
-          *static_cast<const Pack<typename Config::Element, 8>*>(__cvta_shared_to_generic(address(row, unit)));
-      float values[8];
-#pragma unroll
-      for (int i = 0; i < 8; ++i) values[i] = pack[i];
-      const int query = item.first_query + first_row + row;
-      if (query < queries && 8 * unit < Config::kValueSize) epilogue(values, item.batch, item.head, query, 8 * unit);
+      runs[run] = *static_cast<const Run*>(__cvta_shared_to_generic(address(row_of(run), unit_of(run))));
     }
+    // After the epilogue, the fence would wait for its stores.
     ptx::async_proxy_fence();
     __syncwarp();
+    q.release();
+#pragma unroll
+    for (int run = 0; run < kColumns / 16; ++run) {
+      float values[8];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) values[i] = runs[run][i];
+      const int query = item.first_query + first_row + row_of(run);
+      const int column = 8 * unit_of(run);
+      if (query < queries && column < Config::kValueSize) epilogue(values, item.batch, item.head, query, column);
+    }
   }
 
   template <typename Score, typename Bias, typename KeyEnd, typename Epilogue>
@@ -214,26 +222,28 @@ struct WgmmaAttention {
       ptx::wgmma_wait<0>();
       absorb(0);
       pack();
+      if (item.tiles > 1) rings.k.acquire();
 #pragma unroll 1
       for (int tile = 1; tile < item.tiles; ++tile) {
         key_bias.load(bias, item.batch, item.head, tile * kKeys, sizes.keys);
-        rings.k.acquire();
         if constexpr (Config::kTakeTurns) ptx::named_barrier_sync(1 + consumer, 256);
         multiply_keys(scores, rings, consumer);
         multiply_values(sums, weights, rings, tile > 1);
         pass_turn();
         ptx::wgmma_wait<1>();
         absorb(tile * kKeys);
+        // Only a branch here keeps the assembler from moving the next wait ahead of the softmax that should hide it.
+        ptx::pin_registers(scores);
+        if (tile + 1 < item.tiles) rings.k.acquire();
         finish_values();
         pack();
-        scale_rows(sums, corrections);
+        if (__any_sync(~0U, corrections[0] != 1 || corrections[1] != 1)) scale_rows(sums, corrections);
       }
       multiply_values(sums, weights, rings, item.tiles > 1);
       const float normalizers[2] = {Softmax::normalizer(softmax.total(0)), Softmax::normalizer(softmax.total(1))};
       finish_values();
       scale_rows(sums, normalizers);
-      write_results(sums, rings.q.tile(), item, first_row, sizes.queries, epilogue);
-      rings.q.release();
+      write_results(sums, rings.q, item, first_row, sizes.queries, epilogue);
     });
   }
 

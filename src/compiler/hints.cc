@@ -12,6 +12,25 @@ constexpr std::int64_t kGuessFromData = 16;
 // A first axis is a batch, and the last two of an image's four are its sides; the rest are taken for lengths.
 std::int64_t guess(int axis, int rank) { return axis == 0 && rank > 1 ? 1 : rank == 4 && axis >= 2 ? 224 : 128; }
 
+// Strides and pooling can shrink a guess to nothing, as 128 samples of audio do. Then every guess grows.
+void grow_guesses(const ir::Graph& graph, const std::vector<bool>& guessed, std::vector<std::int64_t>& values) {
+  constexpr std::int64_t kGrowth = 16;
+  const auto count_empty = [&](const std::vector<std::int64_t>& sizes) {
+    return std::count_if(graph.types.begin(), graph.types.end(), [&](const ir::TensorType& type) {
+      return std::any_of(type.shape.begin(), type.shape.end(), [&](const sym::Expr& extent) {
+        return sym::has_kind(extent, sym::AtomKind::FloorDiv) && sym::evaluate(extent, sizes) < 2;
+      });
+    });
+  };
+  for (auto empty = count_empty(values); empty > 0;) {
+    std::vector<std::int64_t> larger = values;
+    for (std::size_t id = 0; id < values.size(); ++id) larger[id] *= guessed[id] && values[id] > 1 ? kGrowth : 1;
+    const auto still_empty = count_empty(larger);
+    if (still_empty * 2 > empty) return;
+    std::tie(values, empty) = std::tie(larger, still_empty);
+  }
+}
+
 }  // namespace
 
 Hints::Hints(const ir::Graph& graph, const std::map<int, std::int64_t>& given)
@@ -25,6 +44,9 @@ Hints::Hints(const ir::Graph& graph, const std::map<int, std::int64_t>& given)
       values_[symbol->id] = given.contains(symbol->id) ? given.at(symbol->id) : guess(axis, type.rank());
     }
   }
+  std::vector<bool> guessed(values_.size(), true);
+  for (const auto& [symbol, size] : given) guessed[symbol] = false;
+  grow_guesses(graph, guessed, values_);
   for (const std::int64_t value : values_) generic_values_.push_back(std::max<std::int64_t>(value, 2));
 }
 

@@ -21,7 +21,9 @@ bool same_known(const Known& a, const Known& b) {
 std::optional<std::uint64_t> hash_of(const Node& node) {
   std::uint64_t result = node.primitive.index();
   for (const ValueId input : node.inputs) result = mix(result, input);
-  if (node.as<MatMul>() != nullptr) return result;
+  if (node.as<MatMul>() != nullptr || node.as<Concat>() != nullptr || node.as<Scan>() != nullptr ||
+      node.as<Scatter>() != nullptr)
+    return result;
   const auto* map = node.as<Map>();
   const auto* reduce = node.as<Reduce>();
   if (map == nullptr && reduce == nullptr) return std::nullopt;
@@ -33,6 +35,9 @@ std::optional<std::uint64_t> hash_of(const Node& node) {
 bool same_work(const Node& a, const Node& b) {
   if (a.inputs != b.inputs || a.primitive.index() != b.primitive.index()) return false;
   if (const auto* map = a.as<Map>()) return map->body == b.as<Map>()->body;
+  if (const auto* concat = a.as<Concat>()) return concat->axis == b.as<Concat>()->axis;
+  if (const auto* scan = a.as<Scan>()) return scan->op == b.as<Scan>()->op;
+  if (const auto* scatter = a.as<Scatter>()) return scatter->combine == b.as<Scatter>()->combine;
   const auto* left = a.as<Reduce>();
   const auto* right = b.as<Reduce>();
   return left == nullptr || (left->op == right->op && left->extents == right->extents && left->body == right->body);
@@ -239,6 +244,11 @@ std::vector<Value> GraphBuilder::add(Primitive primitive, std::span<const Value>
     invariant(&input.graph() == this, "a value belongs to another graph");
     node.inputs.push_back(input.id());
   }
+  // Until the block closes, whatever needs these numbers again gets the same symbols, and does not read them back.
+  if (const auto* bind = node.as<BindDim>()) {
+    Contents& elements = baked_[node.inputs[0]] = {};
+    for (const int symbol : bind->symbols) elements.push_back({std::nullopt, sym::integer_symbol(symbol)});
+  }
   return append(std::move(node), std::move(types));
 }
 
@@ -252,6 +262,7 @@ Block GraphBuilder::close_scope() {
   Block block;
   for (Node& node : scopes_.back().nodes) {
     for (const ValueId output : node.outputs) producers_[output] = nullptr;
+    if (node.as<BindDim>() != nullptr) baked_.erase(node.inputs[0]);
     block.nodes.push_back(std::move(node));
   }
   scopes_.pop_back();

@@ -1,16 +1,41 @@
 #include "ops/norms.h"
 
+#include "ir/views.h"
 #include "ops/arithmetic.h"
 #include "ops/elementwise.h"
 #include "ops/rearrange.h"
 #include "ops/reduce.h"
 #include "ops/values.h"
 #include "ops/views.h"
+#include "sym/transform.h"
 
 namespace snugrt::ops {
 namespace {
 
 Value widen(Value x) { return convert(x, widened(x.dtype())); }
+
+Value by_channel(Value vector, Value x) {
+  return convert(along_axis(vector, x, x.rank() > 1 ? 1 : 0), widened(x.dtype()));
+}
+
+/// One multiplication and one addition for each element. The statistics broadcast against x.
+Value standardized(Value x, const Moments& statistics, Value scale, Value bias, double epsilon) {
+  const Value factor = elementwise(widened(x.dtype()), {by_channel(scale, x), statistics.variance},
+                                   [&](Scalars s) { return s[0] / sqrt(s[1] + epsilon); });
+  const Value offset = by_channel(bias, x) - statistics.mean * factor;
+  return elementwise(x.dtype(), {x, factor, offset}, [](Scalars s) { return s[0] * s[1] + s[2]; });
+}
+
+/// How many channels of another tensor each row of x[N, groups, length] joins, if x is a view; else 1.
+std::int64_t joined_channels(Value x) {
+  const ir::Node* node = x.graph().producer(x);
+  const ir::Instruction* load = x.rank() == 3 && node != nullptr ? ir::view_load(node->primitive) : nullptr;
+  for (std::size_t axis = 0; load != nullptr && axis < load->index.size(); ++axis) {
+    const std::int64_t width = sym::stride_of(load->index[axis], 1).value_or(0).constant().value_or(0);
+    if (width > 1 && sym::depends_on_loop(load->index[axis], 2) && sym::exact_quotient(x.dim(2), width)) return width;
+  }
+  return 1;
+}
 
 }  // namespace
 
@@ -35,23 +60,33 @@ Moments moments(Value x, const Axes& axes) {
 }
 
 Value batch_norm(Value x, const Moments& statistics, Value scale, Value bias, double epsilon) {
-  const DType wide = widened(x.dtype());
-  const auto channels = [&](Value vector) { return convert(along_axis(vector, x, x.rank() > 1 ? 1 : 0), wide); };
-  const Value factor = elementwise(wide, {channels(scale), channels(statistics.variance)},
-                                   [&](Scalars s) { return s[0] / sqrt(s[1] + epsilon); });
-  const Value offset = channels(bias) - channels(statistics.mean) * factor;
-  return elementwise(x.dtype(), {x, factor, offset}, [](Scalars s) { return s[0] * s[1] + s[2]; });
+  return standardized(x, {by_channel(statistics.mean, x), by_channel(statistics.variance, x)}, scale, bias, epsilon);
 }
 
+// Channels are reduced first, and groups from those: with channels last, a group's own elements lie in short runs.
 Value group_norm(Value x, const Expr& groups, Value scale, Value bias, double epsilon) {
   expect_min_rank(x, 2, "the input");
-  const Expr width = groups == x.dim(1) ? Expr(1) : x.dim(1) / groups;
-  const Value grouped = reshape(x, joined({{x.dim(0), groups, width}, part(x.shape(), 2)}));
-  const auto channels = [&](Value vector) {
-    return vector ? reshape(vector, joined({{groups, width}, Shape(x.rank() - 2, 1)})) : Value();
+  const Shape by_group{x.dim(0), groups, groups == x.dim(1) ? Expr(1) : x.dim(1) / groups};
+  const Moments channels = moments(x, axis_range(2, x.rank()));
+  const Moments means = moments(reshape(channels.mean, by_group), {2});
+  const Value variance = mean(reshape(channels.variance, by_group), {2}, true) + means.variance;
+
+  const auto spread = [&](Value each) { return reshape(broadcast_to(each, by_group), channels.mean.shape()); };
+  const auto parameter = [&](Value vector, double fallback) {
+    return vector ? vector : full(x.graph(), x.dtype(), {}, fallback);
   };
-  const Axes axes = axis_range(2, grouped.rank());
-  return reshape(layer_norm(grouped, axes, epsilon, channels(scale), channels(bias)).value, x.shape());
+  return standardized(x, {spread(means.mean), spread(variance)}, parameter(scale, 1), parameter(bias, 0), epsilon);
+}
+
+Value instance_norm(Value x, Value scale, Value bias, double epsilon) {
+  const std::int64_t width = joined_channels(x);
+  if (width == 1) return group_norm(x, x.dim(1), scale, bias, epsilon);
+  const Expr& groups = x.dim(1);
+  const auto repeated = [&](Value vector) {
+    return flatten(broadcast_to(reshape(vector, {groups, 1}), {groups, width}));
+  };
+  const Value apart = reshape(x, {x.dim(0), groups * width, x.dim(2) / width});
+  return reshape(group_norm(apart, groups, repeated(scale), repeated(bias), epsilon), x.shape());
 }
 
 Value local_response_norm(Value x, std::int64_t size, double alpha, double beta, double bias) {

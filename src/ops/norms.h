@@ -23,6 +23,8 @@ Moments moments(Value x, const Axes& axes);
 Value batch_norm(Value x, const Moments& statistics, Value scale, Value bias, double epsilon);
 /// The scale and bias are vectors over channels, and may be absent.
 Value group_norm(Value x, const Expr& groups, Value scale, Value bias, double epsilon);
+/// Also fast for the group norm that exporters write as an instance norm of [N, groups, length].
+Value instance_norm(Value x, Value scale, Value bias, double epsilon);
 /// x / (bias + alpha * the mean of x^2 over `size` neighbouring channels)^beta.
 Value local_response_norm(Value x, std::int64_t size, double alpha, double beta, double bias);
 /// x over its norm along an axis, or zero where that is zero.

@@ -136,7 +136,8 @@ Value roi_align(Value x, Value regions, Value images, const RoiAlignOptions& opt
                 convert(apply(Op::Max, reduce(Op::Max, samples, {0}, false), scalar_like(samples, 1)), DType::I64));
 
   const Op combine = options.take_max ? Op::Max : Op::Add;
-  const Shape shape{count, x.dim(1), options.height, options.width};
+  // Channels go last, where they share each sample's position and weights.
+  const Shape shape{count, options.height, options.width, x.dim(1)};
   const Value pooled = map_reduce(graph, widened(x.dtype()), shape, combine, most, [&](Point& point) {
     const Expr& region = point.at()[0];
     std::vector<Taps> taps;
@@ -147,18 +148,18 @@ Value roi_align(Value x, Value regions, Value images, const RoiAlignOptions& opt
       const Scalar across = point.load(samples, {region, k});
       const Scalar bin = point.load(bins, {region, k});
       const Scalar position =
-          point.load(starts, {region, k}) + real(point, point.at()[k + 2]) * bin + (sample + 0.5) * bin / across;
+          point.load(starts, {region, k}) + real(point, point.at()[k + 1]) * bin + (sample + 0.5) * bin / across;
       const Scalar extent = real(point, x.dim(k + 2));
       wanted = wanted & (sample < across);
       inside = inside & (position >= -1) & (position <= extent);
       taps.push_back(taps_around(clamp(position, 0, extent - 1), Interpolation::Linear));
     }
     const Expr image = point.checked_index(convert(point.load(images, {region}), DType::I64), x.dim(0));
-    const Scalar value = select(inside, blend(point, x, {image, point.at()[1]}, taps, combine), 0);
+    const Scalar value = select(inside, blend(point, x, {image, point.at()[3]}, taps, combine), 0);
     return select(wanted, value, options.take_max ? -kInfinity : 0.0);
   });
   const Value totals = reshape(reduce(Op::Mul, samples, {1}, false), {count, 1, 1, 1});
-  return elementwise(x.dtype(), {pooled, convert(totals, pooled.dtype())},
+  return elementwise(x.dtype(), {move_axis(pooled, 3, 1), convert(totals, pooled.dtype())},
                      [&](Scalars s) { return select(s[1] > 0, options.take_max ? s[0] : s[0] / s[1], 0); });
 }
 

@@ -42,25 +42,54 @@ Index reshaped_index(const Index& at, const Shape& to, const Shape& from) {
   return index;
 }
 
-// A length beside the same length clamped to a table's size: one is 1 only when the other is, so neither broadcasts.
-bool is_clamp_of(const Expr& clamped, const Expr& extent) {
-  const sym::Atom* atom = clamped.as_atom();
-  return atom != nullptr && atom->kind == sym::AtomKind::Min && atom->a == extent && atom->b.range().min > 1;
+// What a slice of a table is long while it stays inside: min(past + n, 448) - min(past, 448) gives n.
+Expr unclamped(const Expr& extent) {
+  Expr sum = extent.offset();
+  for (const sym::Term& term : extent.terms()) {
+    const sym::Atom& atom = *term.factors[0];
+    const bool clamps = term.factors.size() == 1 && atom.kind == sym::AtomKind::Min && atom.b.range().min > 1;
+    sum += clamps ? atom.a * term.coefficient : sym::to_expr(term);
+  }
+  return sum;
+}
+
+// The largest, except that 0 beside 1 is 0.
+Expr common_extent(Shape extents) {
+  std::sort(extents.begin(), extents.end(), [](const Expr& a, const Expr& b) { return a.hash() < b.hash(); });
+  extents.erase(std::unique(extents.begin(), extents.end()), extents.end());
+  Expr largest = extents[0];
+  for (const Expr& extent : extents) largest = sym::max(largest, extent);
+  return sym::min(largest, sym::product(extents));
+}
+
+// Undoes common_extent. Without this, an extent would triple in length each time that it is broadcast.
+Shape broadcast_sources(const Expr& extent) {
+  const sym::Atom* atom = extent.as_atom();
+  if (atom == nullptr || atom->kind != sym::AtomKind::Min) return {extent};
+  for (const Expr& product : {atom->a, atom->b}) {
+    if (product.terms().size() != 1) continue;
+    Shape factors;
+    for (const sym::AtomRef& factor : product.terms()[0].factors) factors.emplace_back(factor);
+    if (common_extent(factors) == extent) return factors;
+  }
+  return {extent};
 }
 
 Expr broadcast_extent(GraphBuilder& graph, const Expr& a, const Expr& b,
                       const std::function<std::string()>& complaint) {
   if (a == b || b == 1) return a;
   if (a == 1) return b;
-  if (is_clamp_of(a, b) || is_clamp_of(b, a)) {
+  // A slice that runs off its table is an error, even where one row is left to repeat.
+  if (unclamped(a) == b || unclamped(b) == a) {
     graph.require(sym::equal(a, b), complaint());
-    return is_clamp_of(a, b) ? b : a;
+    return unclamped(a) == b ? b : a;
   }
   graph.require(sym::max(sym::equal(a, b), sym::max(sym::equal(a, 1), sym::equal(b, 1))), complaint());
   if (a.is_constant() || a.range().min > 1) return a;
   if (b.is_constant() || b.range().min > 1) return b;
-  // The larger, except that 0 beside 1 is 0.
-  return sym::min(sym::max(a, b), a * b);
+  Shape sources = broadcast_sources(a);
+  for (const Expr& source : broadcast_sources(b)) sources.push_back(source);
+  return common_extent(sources);
 }
 
 }  // namespace

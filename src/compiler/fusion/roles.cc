@@ -151,6 +151,9 @@ class RoleAssigner {
       if (body == nullptr) {
         // Each input is read once; a stored node gives each a kernel of its own.
         demand.evaluations = size(input) * (role == Role::Inline ? demand.evaluations / std::max(size(value), 1.0) : 1);
+        // An inlined Concat computes every part at every point, which is too much for a small part.
+        if (role == Role::Inline)
+          demand.evaluations = std::max(demand.evaluations, demands_[value].evaluations / kMaxInlinedParts);
         if (role != Role::Inline) demand.kernel = &node.inputs[slot];
       } else {
         if (const auto* reduce = node.as<ir::Reduce>()) demand.evaluations *= count(reduce->extents);

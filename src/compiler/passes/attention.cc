@@ -214,6 +214,13 @@ void share_heads(Access& keys, Shape& key_shape, Access& values, Shape& value_sh
   }
 }
 
+// A mask whose length has a name of its own leaves the rows with an extent that is only required to be the keys'.
+bool are_equal(const ir::Block& block, const Expr& a, const Expr& b) {
+  return a == b || std::ranges::any_of(block.nodes, [same = sym::equal(a, b)](const ir::Node& node) {
+           return node.as<ir::Require>() != nullptr && node.as<ir::Require>()->condition == same;
+         });
+}
+
 std::optional<ir::Value> as_attention(const ir::Node& mixing, Rewriter& rewriter) {
   const GraphIndex& index = rewriter.index();
   const ir::TensorType& type = index.type(mixing.outputs[0]);
@@ -228,7 +235,7 @@ std::optional<ir::Value> as_attention(const ir::Node& mixing, Rewriter& rewriter
     return index.made_by<ir::MatMul>(value) != nullptr && index.type(value).dtype == type.dtype;
   });
   if (scores.source() < 0 || index.block(scores.source()) != index.block(mixing.outputs[0]) ||
-      index.type(weights.source()).shape.back() != keys ||
+      !are_equal(*index.block(mixing.outputs[0]), index.type(weights.source()).shape.back(), keys) ||
       !scores.is_private({&softmax, index.producer(softmax.inputs[1]), index.producer(softmax.inputs[2])}))
     return std::nullopt;
 

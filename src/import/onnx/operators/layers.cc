@@ -100,7 +100,7 @@ Operators layer_operators() {
       {"Dropout", dropout},
       {"Gemm", gemm},
       {"GroupNormalization", group_normalization},
-      {"InstanceNormalization", SNUGRT_BUILD(ops::group_norm(c[0], c[0].dim(1), c[1], c[2], epsilon(c)))},
+      {"InstanceNormalization", SNUGRT_BUILD(ops::instance_norm(c[0], c[1], c[2], epsilon(c)))},
       {"LRN", lrn},
       {"LayerNormalization", layer_normalization},
       {"LpNormalization", lp_normalization},

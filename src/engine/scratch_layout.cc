@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "engine/packing.h"
 #include "sym/transform.h"
 
 namespace snugrt::engine {
@@ -17,9 +18,7 @@ std::int64_t aligned_bytes(const Buffer& buffer, std::span<const std::int64_t> s
   return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
 }
 
-}  // namespace
-
-ScratchLayout lay_out_scratch(const Program& program, std::span<const std::int64_t> symbols) {
+ScratchLayout in_stored_order(const Program& program, std::span<const std::int64_t> symbols) {
   ScratchLayout layout{.offsets = std::vector<std::int64_t>(program.buffers.size())};
   std::vector<std::int64_t> ends(program.buffers.size());
   for (const BufferId id : program.scratch_order) {
@@ -28,6 +27,26 @@ ScratchLayout lay_out_scratch(const Program& program, std::span<const std::int64
     ends[id] = layout.offsets[id] + aligned_bytes(buffer, symbols);
     layout.bytes = std::max(layout.bytes, ends[id]);
   }
+  return layout;
+}
+
+}  // namespace
+
+ScratchLayout lay_out_scratch(const Program& program, std::span<const std::int64_t> symbols) {
+  ScratchLayout layout = in_stored_order(program, symbols);
+  const std::int64_t bound = scratch_lower_bound(program, symbols).bytes;
+  if (layout.bytes <= bound + bound / 50) return layout;
+
+  // Far from the hinted shapes another order may fit better. The search is short beside a run that fills the memory.
+  std::vector<Interval> intervals;
+  for (const BufferId id : program.scratch_order) {
+    const Buffer& buffer = program.buffers[id];
+    intervals.push_back({buffer.first_step, buffer.last_step, aligned_bytes(buffer, symbols)});
+  }
+  const Packing packing = IntervalPacker(intervals).search(20'000 + bound / 4096);
+  if (packing.bytes >= layout.bytes) return layout;
+  layout.bytes = packing.bytes;
+  for (std::size_t at = 0; at < intervals.size(); ++at) layout.offsets[program.scratch_order[at]] = packing.offsets[at];
   return layout;
 }
 

@@ -133,8 +133,15 @@ Value GraphBuilder::weight(SourceWeight weight) {
         "the weight '{}' has {} bytes for {} elements of {}", weight.name, weight.bytes.size(), count,
         name_of(weight.dtype));
   const bool could_be_shape = weight.dtype == DType::I64 || weight.dtype == DType::I32 || weight.dtype == DType::Bool;
-  weight.baked = count <= 1 || (could_be_shape && count <= kMaxTrackedElements);
+  const bool is_blank_mask = weight.dtype == DType::Bool && count > 0 &&
+                             std::ranges::count(weight.bytes.span(), weight.bytes.span()[0]) == count;
+  weight.baked = count <= 1 || (could_be_shape && count <= kMaxTrackedElements) || is_blank_mask;
   const SourceWeight& kept = graph_.weights.emplace_back(std::move(weight));
+  if (is_blank_mask && count > kMaxTrackedElements) {
+    BodyBuilder builder;
+    const Scalar element = builder.constant(load_number(kept.bytes.span().data(), DType::Bool), DType::Bool);
+    return append_constant(Map{builder.finish(element)}, {kept.dtype, shape});
+  }
   if (kept.baked) return literal(kept.dtype, kept.shape, kept.bytes);
   return append_constant(Weight{static_cast<int>(graph_.weights.size()) - 1}, {kept.dtype, shape});
 }

@@ -69,7 +69,8 @@ class GraphBuilder {
 
   Value input(std::string name, TensorType type);
   void output(std::string name, Value value, int updates_input = -1, const Expr& padding_axes = 0);
-  /// Single elements and short integer tensors are baked in; all else stays a weight that a refit can replace.
+  /// Single elements, short integer tensors and masks of one value are baked in; all else stays a weight that a refit
+  /// can replace.
   Value weight(SourceWeight weight);
   Value literal(DType dtype, std::span<const std::int64_t> shape, Bytes bytes);
   /// A tensor of constant shape with the given elements, row-major.

@@ -72,7 +72,7 @@ std::optional<Factoring> common_factor(const Expr& a, const Expr& b) {
   }
   for (const Term& term : a.terms()) candidates.emplace_back(std::gcd(content, term.coefficient));
   for (const Expr& factor : candidates) {
-    if (factor == 1 || factor == 0 || factor == b || factor.range().min < 0) continue;
+    if (factor == 1 || factor == 0 || factor == b || !proves_non_negative(factor)) continue;
     const std::optional<Expr> divisor = exact_quotient(b, factor);
     if (!divisor) continue;
     Split parts = split(a, factor);
@@ -85,7 +85,7 @@ Expr divide_remainder(const Expr& a, const Expr& b) {
   if (a == 0 || lies_below(a, b)) return 0;
   if (const auto common = common_factor(a, b)) return common->parts.quotient / common->divisor;
   const Expr varying = a - a.offset();
-  if (const Atom* atom = varying.as_atom(); atom != nullptr && atom->b.range().min >= 0) {
+  if (const Atom* atom = varying.as_atom(); atom != nullptr && proves_non_negative(atom->b)) {
     if (atom->kind == AtomKind::FloorDiv) return (atom->a + atom->b * a.offset()) / (atom->b * b);
     if (atom->kind == AtomKind::Mod && a.offset() == 0) {
       if (const std::optional<Expr> count = exact_quotient(atom->b, b)) return (atom->a / b) % *count;
@@ -113,7 +113,7 @@ std::optional<Expr> join(const Expr& e, const Term& term, const Expr& scale, con
   if (std::optional<Expr> joined = replace(quotient, mod.a)) return joined;
   for (const Term& other : e.terms()) {
     for (const AtomRef& factor : other.factors) {
-      if (factor->kind != AtomKind::Mod || factor->a != quotient || factor->b.range().min < 0) continue;
+      if (factor->kind != AtomKind::Mod || factor->a != quotient || !proves_non_negative(factor->b)) continue;
       const Expr whole = mod.a % (mod.b * factor->b);
       if (whole.terms().size() > 1) continue;
       if (std::optional<Expr> joined = replace(Expr(factor), whole)) return joined;
@@ -126,7 +126,7 @@ std::optional<Expr> join_any(const Expr& e) {
   for (const Term& term : e.terms()) {
     for (std::size_t position = 0; position < term.factors.size(); ++position) {
       const Atom& atom = *term.factors[position];
-      if (atom.kind != AtomKind::Mod || atom.b.range().min < 0) continue;
+      if (atom.kind != AtomKind::Mod || !proves_non_negative(atom.b)) continue;
       if (std::optional<Expr> joined = join(e, term, without_factor(term, position), atom)) return joined;
     }
   }
@@ -155,7 +155,7 @@ Expr operator/(const Expr& a, const Expr& b) {
   if (a == 0 || b == 0) return 0;
   if (a.is_constant() && b.is_constant()) return floor_divide(a.offset(), b.offset());
   if (b.range().max < 0) return -a / -b;
-  if (b.range().min < 0) return exact_quotient(a, b).value_or(make_atom(AtomKind::FloorDiv, 0, a, b));
+  if (!proves_non_negative(b)) return exact_quotient(a, b).value_or(make_atom(AtomKind::FloorDiv, 0, a, b));
   const Split parts = useful_split(a, b);
   return parts.quotient + divide_remainder(parts.remainder, b);
 }
@@ -163,7 +163,7 @@ Expr operator/(const Expr& a, const Expr& b) {
 Expr operator%(const Expr& a, const Expr& b) {
   if (a == 0 || b == 0 || b == 1) return 0;
   if (a.is_constant() && b.is_constant()) return floor_modulo(a.offset(), b.offset());
-  if (b.range().min < 0) return exact_quotient(a, b) ? 0 : make_atom(AtomKind::Mod, 0, a, b);
+  if (!proves_non_negative(b)) return exact_quotient(a, b) ? 0 : make_atom(AtomKind::Mod, 0, a, b);
   if (lies_below(a, b)) return a;
   Expr rest = useful_split(a, b).remainder;
   if (rest == 0 || lies_below(rest, b)) return rest;

@@ -48,7 +48,9 @@ Range quotient_range(Range a, Range b) {
 
 Range atom_range(AtomKind kind, const Expr& left, const Expr& right) {
   const Range a = left.range();
-  const Range b = right.range();
+  Range b = right.range();
+  // A divisor is often a length such as n - min(n, 1), whose terms alone do not show its sign.
+  if ((kind == AtomKind::FloorDiv || kind == AtomKind::Mod) && b.min < 0 && proves_non_negative(right)) b.min = 0;
   const auto below = [](std::int64_t limit) {
     return Range{0, limit == kHighest ? limit : std::max<std::int64_t>(limit, 1) - 1};
   };

@@ -27,8 +27,8 @@ class Prover {
     }
     const Expr scale = Expr::sum(std::move(with), 0);
     const Expr rest = Expr::sum(std::move(without), e.offset());
-    if (scale.range().min >= 0) return prove_at_extreme(*atom, scale, rest, true);
-    return scale.range().max <= 0 && prove_at_extreme(*atom, scale, rest, false);
+    if (prove(scale)) return prove_at_extreme(*atom, scale, rest, true);
+    return prove(-scale) && prove_at_extreme(*atom, scale, rest, false);
   }
 
  private:
@@ -52,12 +52,12 @@ class Prover {
     switch (atom.kind) {
       case AtomKind::Loop:
       case AtomKind::Data: return at(lowest ? 0 : atom.a - 1);
-      case AtomKind::Mod: return atom.b.range().min >= 0 && at(lowest ? 0 : atom.b - 1);
+      case AtomKind::Mod: return proves_non_negative(atom.b) && at(lowest ? 0 : atom.b - 1);
       case AtomKind::Min: return lowest ? at(atom.a) && at(atom.b) : at(atom.a) || at(atom.b);
       case AtomKind::Max: return lowest ? at(atom.a) || at(atom.b) : at(atom.a) && at(atom.b);
       default: break;
     }
-    if (atom.b.range().min < 0) return false;
+    if (!proves_non_negative(atom.b)) return false;
     if (lowest && atom.range.min >= 0 && at(atom.range.min)) return true;
     // The quotient lies in [(a - b + 1) / b, a / b]. The sum is whole, so it need only exceed -1.
     const Expr numerator = lowest ? plain_sum(atom.a, -atom.b) + 1 : atom.a;
@@ -89,6 +89,7 @@ Expr extreme(AtomKind kind, const Expr& a, const Expr& b) {
 }  // namespace
 
 bool proves_non_negative(const Expr& e) {
+  if (e.range().min >= 0) return true;
   try {
     return Prover().prove(e);
   } catch (const Error&) {

@@ -50,8 +50,9 @@ std::optional<AxisSplit> find_split(const Expr& e, const Shape& space) {
       for (int axis = 0; axis < std::ssize(space); ++axis) {
         const std::optional<Expr> stride = sym::stride_of(atom->a, axis);
         const std::optional<Expr> fast = stride && *stride != 0 ? sym::exact_quotient(atom->b, *stride) : std::nullopt;
-        const std::optional<Expr> slow =
-            fast && *fast != 1 && fast->range().min >= 0 ? sym::exact_quotient(space[axis], *fast) : std::nullopt;
+        const std::optional<Expr> slow = fast && *fast != 1 && sym::proves_non_negative(*fast)
+                                             ? sym::exact_quotient(space[axis], *fast)
+                                             : std::nullopt;
         if (slow && *slow != 1) return AxisSplit{axis, *slow, *fast};
       }
     }

@@ -64,7 +64,7 @@ std::optional<std::vector<Expr>> solve(const Expr& access, const Shape& space, c
   Expr rest = offset - affine->base;
   for (const int axis : slowest_first(*affine, space, hints)) {
     const Expr& stride = affine->strides[axis];
-    if (stride == 0 || stride.range().min < 0) return std::nullopt;
+    if (stride == 0 || !sym::proves_non_negative(stride)) return std::nullopt;
     point[axis] = rest / stride;
     rest = rest % stride;
     if (!sym::proves_non_negative(point[axis]) || !sym::proves_less(point[axis], space[axis])) return std::nullopt;

@@ -31,7 +31,7 @@ class Expansion {
   Scalar element(const Access& at, const Shape& guards) {
     const GraphIndex& index = rewriter_.index();
     const ir::Node* node = index.producer(at.value);
-    const bool expands = node != nullptr && (is_square(at.index) || node->inputs.empty() || is_index_like(at.value));
+    const bool expands = node != nullptr && (is_square(at.index) || is_cheap(at.value));
     if (!expands || ++splices_ > kMaxSplices) return point_.load(rewriter_[at.value], at.index, guards);
     if (const auto* concat = node->as<ir::Concat>()) {
       if (const std::optional<Access> part = select_part(*node, concat->axis, at.index)) return element(*part, guards);
@@ -47,8 +47,15 @@ class Expansion {
   }
 
  private:
-  // Positions, which are cheaper to compute than to load.
-  bool is_index_like(ValueId value) const { return rewriter_.index().type(value).dtype == DType::I64; }
+  // Positions, and what is made from no tensor at all, are cheaper to compute than to load.
+  bool is_cheap(ValueId value, int depth = 4) const {
+    const GraphIndex& index = rewriter_.index();
+    if (index.type(value).dtype == DType::I64) return true;
+    return depth > 0 && index.made_by<ir::Map>(value) != nullptr &&
+           std::ranges::all_of(index.producer(value)->inputs, [&](ValueId input) {
+             return index.type(input).dtype != DType::I64 && is_cheap(input, depth - 1);
+           });
+  }
 
   std::optional<Access> select_part(const ir::Node& concat, int axis, ops::Index at) const {
     for (const ValueId part : concat.inputs) {

@@ -54,6 +54,12 @@ class PlanVerifier {
     return std::binary_search(below_[upper].begin(), below_[upper].end(), lower);
   }
 
+  // A run may lay the buffers out afresh from their lifetimes.
+  bool live_together(BufferId a, BufferId b) const {
+    const std::vector<engine::Buffer>& buffers = program_.buffers;
+    return buffers[a].first_step <= buffers[b].last_step && buffers[b].first_step <= buffers[a].last_step;
+  }
+
   // What an iteration makes is dead when it ends. Repeating the body's uses of older buffers stands for the next one.
   void play_loop(const std::vector<engine::Step>& steps) {
     const int start = clock_;
@@ -71,7 +77,7 @@ class PlanVerifier {
       born_in_[id] = clock_++;
     } else {
       for (auto other = std::next(place_[id]); other != recent_.end(); ++other) {
-        check(is_below(id, *other) || is_below(*other, id), "the memory plan lets '{}' overwrite '{}'", name(*other),
+        check((is_below(id, *other) || is_below(*other, id)) && live_together(id, *other), "the memory plan lets '{}' overwrite '{}'", name(*other),
               name(id));
       }
       recent_.erase(place_[id]);

@@ -18,8 +18,8 @@ def attention_model(core, *, key_heads=HEADS, fill=LOWEST):
     """Projections, then `core`, which turns q, k, v[batch, heads, length, WIDTH] into `mixed`."""
     weights = {
         f"{name}_{part}": noise(*shape) / 8
-        for name, heads in dict(q=HEADS, k=key_heads, v=key_heads).items()
-        for part, shape in dict(weight=(64, heads * WIDTH), bias=(heads * WIDTH,)).items()
+        for name, heads in {"q": HEADS, "k": key_heads, "v": key_heads}.items()
+        for part, shape in {"weight": (64, heads * WIDTH), "bias": (heads * WIDTH,)}.items()
     }
     projections = "\n".join(
         f"""{n}_product = MatMul(x, {n}_weight)

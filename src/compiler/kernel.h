@@ -23,6 +23,8 @@ struct Argument {
   bool written = false;
   /// It never changes between runs: it can be fetched early, and repacked by Emission::derive_constant.
   bool constant = false;
+  /// Only kernels touch it, so it need not be written if none of them reads it.
+  bool internal = false;
 };
 
 /// A strided window on an argument, in elements. A stride is zero along a broadcast axis or one of extent 1.
@@ -96,6 +98,8 @@ struct Kernel {
   std::variant<LoopKernel, MatMulKernel, ConvKernel, AttentionKernel, ScanKernel, SortKernel> work;
   std::vector<Argument> arguments;   ///< What the slots of its bodies and its views refer to.
   std::vector<std::string> sources;  ///< Names from the user's model: never write them into generated code.
+  /// It always runs straight after the kernel before it in the list, with no branch or other step between.
+  bool follows_previous = false;
 };
 
 std::string to_string(const Kernel& kernel);

@@ -152,7 +152,7 @@ void work_in_place(Schedule& schedule, const std::vector<bool>& pinned) {
   }
 }
 
-void bind_arguments(Kernel& kernel, const Schedule& schedule) {
+void bind_arguments(Kernel& kernel, const Schedule& schedule, const std::vector<bool>& pinned) {
   std::vector<Argument> arguments;
   for_each_slot(kernel, [&](int& slot, bool written) {
     auto argument =
@@ -163,7 +163,8 @@ void bind_arguments(Kernel& kernel, const Schedule& schedule) {
       arguments.push_back({.buffer = slot,
                            .dtype = dtype,
                            .elements = buffer.bytes / static_cast<std::int64_t>(size_of(dtype)),
-                           .constant = buffer.kind == BufferKind::Constant});
+                           .constant = buffer.kind == BufferKind::Constant,
+                           .internal = !pinned[slot]});
       argument = arguments.end() - 1;
     }
     (written ? argument->written : argument->read) = true;
@@ -184,7 +185,13 @@ void finish_kernels(Schedule& schedule, const Hints& hints) {
   }
   reorder(schedule, pinned, hints);
   work_in_place(schedule, pinned);
-  for (Kernel& kernel : schedule.kernels) bind_arguments(kernel, schedule);
+  for (Kernel& kernel : schedule.kernels) bind_arguments(kernel, schedule, pinned);
+  for_each_list(schedule.tasks, [&](std::vector<Task>& tasks) {
+    for (std::size_t at = 1; at < tasks.size(); ++at) {
+      if (tasks[at].kernel > 0)
+        schedule.kernels[tasks[at].kernel].follows_previous = tasks[at - 1].kernel == tasks[at].kernel - 1;
+    }
+  });
 }
 
 }  // namespace snugrt::compiler

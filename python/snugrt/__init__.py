@@ -1,5 +1,8 @@
 """SnugRT compiles a neural network into an engine and runs it on an NVIDIA GPU or a CPU."""
 
+from importlib import import_module
+from types import ModuleType
+
 from snugrt import ort
 from snugrt._arrays import read_safetensors, tensor
 from snugrt._core import (
@@ -22,6 +25,14 @@ from snugrt._engine import Engine
 from snugrt._functions import check, compile, load, set_budget
 
 __version__ = version()
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports `snugrt.torch`, and so PyTorch, only when it is used."""
+    if name != "torch":
+        raise AttributeError(f"module 'snugrt' has no attribute {name!r}")
+    return import_module("snugrt.torch")
+
 
 __all__ = [
     "Engine",

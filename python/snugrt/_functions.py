@@ -57,7 +57,7 @@ def make_options(device: str, given: Any, schema: Any = CompileOptions) -> _core
 
 
 def compile(model: Any, device: str = "auto", **options: Unpack[CompileOptions]) -> Engine:
-    """Compiles an ONNX model: a path, bytes or an `onnx.ModelProto`.
+    """Compiles an ONNX model (a path, bytes or an `onnx.ModelProto`) or an `ExportedProgram`.
 
     `device` is "auto" (the GPU if there is one), "cpu", "cuda" or "cuda:1". `precision` is None
     for the model's own types, or "fp32", "fp16", "bf16" or "fp8". `shapes` gives the input shapes
@@ -70,7 +70,12 @@ def compile(model: Any, device: str = "auto", **options: Unpack[CompileOptions])
         model = model.SerializeToString()
     if isinstance(model, bytes | bytearray | memoryview):
         return Engine(_core.compile_bytes(bytes(model), settings))
-    raise TypeError(f"cannot compile a {type(model).__name__}: pass an ONNX path, bytes or model")
+    if hasattr(model, "graph_signature"):
+        from snugrt.torch._engine import compile_program
+
+        return compile_program(model, device, options)
+    kinds = "an ONNX path, bytes or model, or an ExportedProgram; for a module, see snugrt.torch"
+    raise TypeError(f"cannot compile a {type(model).__name__}: pass {kinds}")
 
 
 def load(path: Path, device: str = "auto", **options: Unpack[LoadOptions]) -> Engine:

@@ -2,8 +2,11 @@
 
 #include <nanobind/nanobind.h>
 
+#include <functional>
+#include <optional>
+
+#include "snugrt/engine.h"
 #include "snugrt/progress.h"
-#include "snugrt/tensor.h"
 
 namespace snugrt::python {
 
@@ -28,8 +31,13 @@ NamedTensors lend_tensors(const nb::dict& sources, std::vector<Tensor>& keep_ali
 
 nb::tuple to_tuple(const Extents& shape);
 
+/// Calls `inputs` and runs, both without the GIL. `allocate` makes the outputs, unless it is None.
+nb::list run_in_order(const Engine& engine, const std::function<std::vector<Tensor>()>& inputs,
+                      std::optional<std::uintptr_t> stream, nb::handle allocate);
+
 void bind_tensor(nb::module_& module);
 void bind_reports(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_aten(nb::module_& module);
 
 }  // namespace snugrt::python

@@ -46,19 +46,7 @@ class FrameworkOutputs {
 nb::list run(const Engine& engine, const nb::dict& inputs, std::optional<std::uintptr_t> stream, nb::handle allocate) {
   std::vector<Tensor> keep_alive;
   const NamedTensors named = lend_tensors(inputs, keep_alive);
-  FrameworkOutputs framework(allocate);
-  RunOptions options;
-  if (stream) options.stream = reinterpret_cast<void*>(*stream);
-  if (!allocate.is_none()) options.allocate_output = std::bind_front(&FrameworkOutputs::make, &framework);
-
-  std::vector<Tensor> outputs;
-  {
-    const nb::gil_scoped_release unlocked;
-    outputs = engine.run(engine.order_inputs(named), options);
-  }
-  nb::list results;
-  for (const Tensor& output : outputs) results.append(framework.find(output));
-  return results;
+  return run_in_order(engine, [&] { return engine.order_inputs(named); }, stream, allocate);
 }
 
 std::vector<KernelTime> profile(const Engine& engine, const nb::dict& inputs) {
@@ -99,6 +87,23 @@ void bind_options(nb::module_& module) {
 }
 
 }  // namespace
+
+nb::list run_in_order(const Engine& engine, const std::function<std::vector<Tensor>()>& inputs,
+                      std::optional<std::uintptr_t> stream, nb::handle allocate) {
+  FrameworkOutputs framework(allocate);
+  RunOptions options;
+  if (stream) options.stream = reinterpret_cast<void*>(*stream);
+  if (!allocate.is_none()) options.allocate_output = std::bind_front(&FrameworkOutputs::make, &framework);
+
+  std::vector<Tensor> outputs;
+  {
+    const nb::gil_scoped_release unlocked;
+    outputs = engine.run(inputs(), options);
+  }
+  nb::list results;
+  for (const Tensor& output : outputs) results.append(framework.find(output));
+  return results;
+}
 
 void bind_engine(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> unlocked;

@@ -65,5 +65,6 @@ NB_MODULE(_core, module) {
   bind_tensor(module);
   bind_reports(module);
   bind_engine(module);
+  bind_aten(module);
   bind_functions(module);
 }

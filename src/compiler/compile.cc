@@ -73,6 +73,7 @@ engine::Program run_passes(const ir::Graph& graph, Target& target, Target& recip
     after("projections", join_projections(current, options.max_joined_weight_bytes));
   }
   after("precision", set_precision(current, options.precision));
+  if (options.precision == Precision::Fp8) after("fp8", quantise_products(current));
   after("legalize", legalize(current, target, options.precision));
   return generate(current, target, &recipe_target, options);
 }

@@ -89,10 +89,11 @@ class Verifier {
              "the number of inputs or outputs is wrong");
     };
     const auto product = [&](int operands, int least_rank, int most_rank) {
+      const bool is_fp8 = node.as<MatMul>() != nullptr && in(0).dtype == DType::F8E4M3FN && out().dtype == DType::F32;
       for (int at = 0; at < operands; ++at) {
-        expect(
-            in(at).dtype == in(0).dtype && register_type(in(at).dtype) == DType::F32 && in(at).rank() == out().rank(),
-            "a product's operands differ in type or rank");
+        expect(in(at).dtype == in(0).dtype && (is_fp8 || register_type(in(at).dtype) == DType::F32) &&
+                   in(at).rank() == out().rank(),
+               "a product's operands differ in type or rank");
       }
       expect(register_type(out().dtype) == DType::F32 && out().rank() >= least_rank && out().rank() <= most_rank,
              "a product has the wrong type");

@@ -23,6 +23,10 @@ ir::Graph join_projections(const ir::Graph& graph, std::int64_t max_bytes);
 /// does not fit fails the run.
 ir::Graph set_precision(const ir::Graph& graph, Precision precision);
 
+/// Gives large products with a constant weight E4M3 operands, with a scale for each row of the input, found in each
+/// run, and for each output feature of the weight.
+ir::Graph quantise_products(const ir::Graph& graph);
+
 /// Offers each MatMul, Conv and Attention to Target::legalize.
 ir::Graph legalize(const ir::Graph& graph, const Target& target, Precision precision);
 

@@ -1,6 +1,7 @@
 #include "cpu/emit/target.h"
 
 #include "cpu/emit/kernels.h"
+#include "ops/cast.h"
 
 namespace snugrt::cpu {
 namespace {
@@ -10,9 +11,12 @@ class Target : public compiler::Target {
   std::string name() const override { return "cpu"; }
 
   /// The kernels take every product that the IR allows.
-  std::optional<ir::Value> legalize(const ir::Primitive& /*primitive*/, std::span<const ir::Value> /*inputs*/,
-                                    const ir::TensorType& /*type*/, compiler::Precision /*precision*/) const override {
-    return std::nullopt;
+  std::optional<ir::Value> legalize(const ir::Primitive& primitive, std::span<const ir::Value> inputs,
+                                    const ir::TensorType& type, compiler::Precision /*precision*/) const override {
+    if (!is_minifloat(inputs[0].dtype())) return std::nullopt;
+    // BF16 holds every E4M3 number exactly.
+    return inputs[0].graph().add(
+        primitive, std::array{ops::cast(inputs[0], DType::BF16), ops::cast(inputs[1], DType::BF16)}, type);
   }
 
   std::vector<std::vector<engine::Step>> emit(std::span<const compiler::Kernel> kernels,

@@ -9,5 +9,3 @@ file(GLOB kernels CONFIGURE_DEPENDS run/*.cc)
 file(GLOB vector_kernels CONFIGURE_DEPENDS run/simd/*.cc)
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O2)
 set_source_files_properties(${vector_kernels} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
-# A pair must round as its two operations would apart.
-set_property(SOURCE run/simd/pairs.cc APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)

@@ -90,10 +90,11 @@ class Verifier {
     };
     const auto product = [&](int operands, int least_rank, int most_rank) {
       const bool is_fp8 = node.as<MatMul>() != nullptr && in(0).dtype == DType::F8E4M3FN && out().dtype == DType::F32;
+      // Target::legalize may hand its own kernels a quantised weight, in a form that only they know.
+      const bool quantised = operands == 2 && is_integer(in(1).dtype);
       for (int at = 0; at < operands; ++at) {
-        expect(in(at).dtype == in(0).dtype && (is_fp8 || register_type(in(at).dtype) == DType::F32) &&
-                   in(at).rank() == out().rank(),
-               "a product's operands differ in type or rank");
+        const bool is_float = in(at).dtype == in(0).dtype && (is_fp8 || register_type(in(at).dtype) == DType::F32);
+        expect((is_float || quantised) && in(at).rank() == out().rank(), "a product's operands differ in type or rank");
       }
       expect(register_type(out().dtype) == DType::F32 && out().rank() >= least_rank && out().rank() <= most_rank,
              "a product has the wrong type");

@@ -26,17 +26,29 @@ Value spread(Value parameter, Value x, const Quantization& quantization, DType d
   return reindex(parameter, x.shape(), [&](const Index& at) { return with(at, axis, at[axis] / block); });
 }
 
+/// The zero point of a symmetric quantisation.
+std::int64_t middle_of(DType dtype) { return is_signed_integer(dtype) ? 0 : std::int64_t{1} << (bit_width(dtype) - 1); }
+
+bool is_symmetric(Value x, Value zero_point) {
+  const auto known = zero_point ? constant_integers(zero_point) : std::vector<std::int64_t>{0};
+  return known && std::all_of(known->begin(), known->end(), [&](std::int64_t z) { return z == middle_of(x.dtype()); });
+}
+
+/// Quantisers write a zero point for each channel even if all are the middle. As one number, kernels can see that.
+Value simplified(Value zero_point, Value x) {
+  const bool is_byte = zero_point && is_integer(x.dtype()) && bit_width(x.dtype()) == 8;
+  return is_byte && is_symmetric(x, zero_point) ? scalar_like(x, middle_of(x.dtype())) : zero_point;
+}
+
 /// The largest magnitude of an element less its zero point.
 std::int64_t largest_difference(Value x, Value zero_point) {
   check(is_integer(x.dtype()) && bit_width(x.dtype()) <= 8, "expected 8-bit integers, but found {}",
         name_of(x.dtype()));
-  const std::int64_t middle = is_signed_integer(x.dtype()) ? 0 : 128;
-  const auto known = zero_point ? constant_integers(zero_point) : std::vector<std::int64_t>{0};
-  return known && std::all_of(known->begin(), known->end(), [&](std::int64_t z) { return z == middle; }) ? 128 : 255;
+  return is_symmetric(x, zero_point) ? 128 : 255;
 }
 
 Value centred(Value x, Value zero_point, DType dtype) {
-  return zero_point ? convert(x, dtype) - convert(zero_point, dtype) : convert(x, dtype);
+  return zero_point ? convert(x, dtype) - convert(simplified(zero_point, x), dtype) : convert(x, dtype);
 }
 
 /// The sum over [0, depth) of `partial`, a product over a range of it, whose terms reach at most `largest_term`.
@@ -65,7 +77,10 @@ Value dequantize(Value x, const Quantization& quantization, DType dtype) {
   // Exact for what is stored, so that only the product rounds.
   const DType stored = is_minifloat(x.dtype()) || bit_width(x.dtype()) < 24 ? DType::F32 : DType::I64;
   Value difference = cast(x, stored);
-  if (quantization.zero_point) difference = difference - spread(quantization.zero_point, x, quantization, stored);
+  if (const Value zero_point = quantization.zero_point) {
+    difference = difference -
+                 spread(quantization.block_size > 0 ? zero_point : simplified(zero_point, x), x, quantization, stored);
+  }
   return elementwise(dtype, {difference, spread(quantization.scale, x, quantization, DType::F32)},
                      [](Scalars s) { return convert(s[0], DType::F32) * s[1]; });
 }
@@ -90,6 +105,14 @@ Quantization fitted_quantization(Value x) {
 }
 
 Value integer_matmul(Value a, Value a_zero_point, Value b, Value b_zero_point) {
+  if (largest_difference(b, b_zero_point) > 128) {
+    // Centred on its middle, b still fits a byte. What that leaves of its zero point multiplies the sums of a's rows.
+    const Value middle = scalar_like(b, middle_of(b.dtype()));
+    const Value rest = b_zero_point ? centred(b_zero_point, middle, DType::I32)
+                                    : full(b.graph(), DType::I32, {}, -middle_of(b.dtype()));
+    const Value row_sums = reduce(Op::Add, centred(a, a_zero_point, DType::I32), {-1}, b.rank() > 1);
+    return integer_matmul(a, a_zero_point, b, middle) - row_sums * rest;
+  }
   const std::int64_t largest = largest_difference(a, a_zero_point) * largest_difference(b, b_zero_point);
   const int b_axis = b.rank() == 1 ? -1 : -2;
   const Expr depth = require_equal(a.graph(), a.dim(-1), b.dim(b_axis), "the inner extents of the product");

@@ -94,8 +94,16 @@ class RoleAssigner {
     origin.bytes = std::min(origin.bytes, bytes(value));
   }
 
+  // A target made it for its own kernels, which count on repacking it.
+  bool is_quantised_operand(ValueId value) const {
+    return is_integer(index_.type(value).dtype) && std::ranges::any_of(index_.users(value), [&](const ir::Node* user) {
+             return user != nullptr && (user->as<ir::MatMul>() != nullptr || user->as<ir::Conv>() != nullptr);
+           });
+  }
+
   bool may_fold(ValueId value) const {
     if (!options_.fold_constants || !index_.is_constant(value)) return false;
+    if (is_quantised_operand(value)) return true;
     const Origin& origin = origins_[value];
     return bytes(value) <= 2 * origin.bytes * (origin.quantised ? 0.75 : 1) ||
            bytes(value) <= (origin.quantised ? kMaxDequantisedBytes : kMaxExpandedBytes);

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "cpu/emit/storage.h"
 #include "sym/transform.h"
 
 namespace snugrt::cpu {
@@ -67,16 +66,21 @@ ValueId Assembler::add(const Instruction& instruction) {
 
 ValueId Assembler::add(Instruction instruction, std::span<const Address> addresses) {
   instruction.address = static_cast<std::int32_t>(code_.addresses.size());
-  instruction.guard_count = static_cast<std::int32_t>(addresses.size()) - 1;
+  instruction.address_count = static_cast<std::int32_t>(addresses.size());
   code_.addresses.insert(code_.addresses.end(), addresses.begin(), addresses.end());
   return add(instruction);
 }
 
-ValueId Assembler::constant(ir::Number number, DType type, Span span) {
+ValueId Assembler::constant(ir::Number number, DType type) {
+  return filled(Opcode::Constant, number, type, Span::Single);
+}
+
+ValueId Assembler::total(ir::Number start, DType type, Span span) { return filled(Opcode::Total, start, type, span); }
+
+ValueId Assembler::filled(Opcode code, ir::Number number, DType type, Span span) {
   const std::int64_t bits =
       type == DType::F32 ? std::bit_cast<std::uint32_t>(static_cast<float>(number.real())) : number.bits;
-  return add(
-      {.bits = std::bit_cast<std::array<std::byte, 8>>(bits), .code = Opcode::Constant, .span = span, .type = type});
+  return add({.bits = std::bit_cast<std::array<std::byte, 8>>(bits), .code = code, .span = span, .type = type});
 }
 
 ValueId Assembler::convert(ValueId value, DType from, DType to) {
@@ -96,19 +100,31 @@ ValueId Assembler::compute(Instruction instruction) {
   return add(instruction);
 }
 
-bool Assembler::can_extend(ValueId first, ValueId other) const {
-  const Instruction& start = (*this)[first];
+bool Assembler::can_extend(ValueId value, Span span) const {
+  const Instruction& last = (*this)[value];
   const ValueId section = code_.section_ends.empty() ? 0 : code_.section_ends.back();
-  return first >= section && start.code == Opcode::Apply && can_pair(start.op) &&
-         (start.span | span(other)) == start.span;
+  return value >= section && last.code == Opcode::Chain && (last.span | span) == last.span;
 }
 
-ValueId Assembler::extend(ValueId first, ir::Op then, ValueId other) {
-  Instruction pair = std::exchange(code_.instructions[first], {.code = Opcode::Nothing});
-  pair.code = Opcode::Pair;
-  pair.then = then;
-  pair.c = other;
-  return compute(pair);
+ValueId Assembler::chain(ValueId value, Link link, bool extends) {
+  Instruction result{.code = Opcode::Chain, .span = span(value) | span(link.operand), .a = value};
+  if (extends) {
+    take_links(result);
+  } else {
+    result.a = spread(value, result.span, Opcode::Repeat);
+    result.link = static_cast<std::int32_t>(chains_.size());
+    chains_.emplace_back();
+  }
+  chains_[result.link].push_back({link.code, spread(link.operand, result.span, Opcode::Repeat)});
+  ++result.link_count;
+  return add(result);
+}
+
+void Assembler::take_links(Instruction& instruction) {
+  const Instruction taken = std::exchange(code_.instructions[instruction.a], {.code = Opcode::Nothing});
+  instruction.a = taken.a;
+  instruction.link = taken.link;
+  instruction.link_count = taken.link_count;
 }
 
 void Assembler::end_section() { code_.section_ends.push_back(static_cast<std::int32_t>(code_.instructions.size())); }
@@ -116,7 +132,12 @@ void Assembler::end_section() { code_.section_ends.push_back(static_cast<std::in
 Bytecode Assembler::finish(ValueId result) && {
   end_section();
   code_.result = result;
-  assign_storage(code_);
+  for (Instruction& instruction : code_.instructions) {
+    if (instruction.link_count == 0) continue;
+    const std::vector<Link>& links =
+        chains_[std::exchange(instruction.link, static_cast<std::int32_t>(code_.links.size()))];
+    code_.links.insert(code_.links.end(), links.begin(), links.end());
+  }
   return std::move(code_);
 }
 

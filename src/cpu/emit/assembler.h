@@ -8,7 +8,7 @@
 
 namespace snugrt::cpu {
 
-/// Appends instructions and scalar steps, and gives the finished code its storage.
+/// Appends instructions and scalar steps.
 class Assembler {
  public:
   explicit Assembler(LaunchBuilder& launch) : launch_(launch) {}
@@ -22,14 +22,17 @@ class Assembler {
   ValueId add(const Instruction& instruction);
   /// The first address is the instruction's own, and the rest are its guards.
   ValueId add(Instruction instruction, std::span<const Address> addresses);
-  ValueId constant(ir::Number number, DType type, Span span = Span::Single);
+  ValueId constant(ir::Number number, DType type);
+  ValueId total(ir::Number start, DType type, Span span);
   ValueId convert(ValueId value, DType from, DType to);
-  /// Apply, Pair, FloorDiv or Mod. It fills in the span, and repeats the operands to match.
+  /// Apply, FloorDiv or Mod. It fills in the span, and repeats the operands to match.
   ValueId compute(Instruction instruction);
-  /// Whether `first` could become a Pair with `other` as its last operand.
-  bool can_extend(ValueId first, ValueId other) const;
-  /// Makes that Pair. Nothing else may use `first`.
-  ValueId extend(ValueId first, ir::Op then, ValueId other);
+  /// Whether `value` is a Chain that could go on to an operand of this span without doing its work more often.
+  bool can_extend(ValueId value, Span span) const;
+  /// A Chain of `value` and `link`. With `extends`, it takes over the links of `value`, which nothing else may use.
+  ValueId chain(ValueId value, Link link, bool extends);
+  /// Moves the Chain that is the instruction's first operand into the instruction.
+  void take_links(Instruction& instruction);
   /// `value` with a lane of its own at each point of `span`.
   ValueId broadcast(ValueId value, Span span) { return spread(value, span, Opcode::Broadcast); }
 
@@ -39,10 +42,13 @@ class Assembler {
  private:
   ScalarId scalar(const sym::Atom& atom);
   ScalarId step(ScalarCode code, std::int32_t a, std::int32_t b = kNone, std::int32_t c = kNone);
+  ValueId filled(Opcode code, ir::Number number, DType type, Span span);
   ValueId spread(ValueId value, Span span, Opcode code);
 
   LaunchBuilder& launch_;
   Bytecode code_;
+  /// Until the end, Instruction::link is a position here, so that chains can grow.
+  std::vector<std::vector<Link>> chains_;
   std::unordered_map<Expr, ScalarId, ExprHash> scalars_;
   std::map<std::array<std::int32_t, 4>, ScalarId> steps_;
 };

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <numeric>
 
 #include "cpu/emit/kernels.h"
 #include "cpu/emit/lower_body.h"
+#include "cpu/emit/regroup.h"
 #include "sym/shape.h"
 #include "sym/transform.h"
 
@@ -10,6 +12,7 @@ namespace {
 
 /// Blocks with fewer lanes spend more time on dispatch than on work.
 constexpr std::int64_t kSmallBlock = 128;
+constexpr std::int64_t kGoodBlock = 512;
 /// A reduction this short, such as a pooling window, is best walked a point at a time over blocks of outputs.
 constexpr std::int64_t kShortRow = 4;
 constexpr std::int64_t kSmallWindow = 32;
@@ -66,8 +69,10 @@ class AxisChooser {
     for (int axis = column - 1; axis >= 0; --axis) {
       if (runs_along(axis, column) && extents_[axis] * extents_[column] >= kSmallBlock) return {axis, column};
     }
-    for (int axis = column - 1; axis >= 0; --axis) {
-      if (extents_[axis] * extents_[column] >= kSmallBlock) return {axis, column};
+    for (const std::int64_t lanes : {kGoodBlock, kSmallBlock}) {
+      for (int axis = column - 1; axis >= 0; --axis) {
+        if (extents_[axis] * extents_[column] >= lanes) return {axis, column};
+      }
     }
     return {static_cast<int>(std::max_element(extents_.begin(), extents_.begin() + column) - extents_.begin()), column};
   }
@@ -83,16 +88,11 @@ RowsCode lower_rows(const compiler::View& input, const compiler::View& output, L
           static_cast<std::int32_t>(ir::register_type(launch.argument(input.argument).dtype))};
 }
 
-}  // namespace
-
-Code lower(const compiler::LoopKernel& kernel, LaunchBuilder& launch) {
-  const AxisChooser chooser(kernel, launch.emission());
-  const BlockAxes axes = chooser.choose();
+LoopCode lower_loops(const compiler::LoopKernel& kernel, BlockAxes axes, std::int64_t fold, LaunchBuilder& launch) {
   const int outer = static_cast<int>(kernel.outer.size());
   LoopCode code{.outer_count = outer, .row_variable = axes.row, .column_variable = axes.column};
   for (const Expr& extent : kernel.outer) code.extents.push_back(launch.parameter(extent));
   for (const Expr& extent : kernel.inner) code.extents.push_back(launch.parameter(extent));
-  code.transposes = axes.row != kNone && chooser.runs_along(axes.row, axes.column);
   code.serial = std::any_of(kernel.body.instructions.begin(), kernel.body.instructions.end(),
                             [](const ir::Instruction& instruction) { return instruction.combines; });
 
@@ -100,8 +100,30 @@ Code lower(const compiler::LoopKernel& kernel, LaunchBuilder& launch) {
   const bool may_fit = kernel.inner.empty() || (kernel.inner.size() == 1 && axes.column == outer);
   if (may_fit && row.min <= LoopCode::kMaxResidentRow) code.resident = lower_resident(kernel.body, axes, outer, launch);
   if (!may_fit || row.min < 1 || row.max > LoopCode::kMaxResidentRow) {
-    code.streamed = lower_streamed(kernel.body, axes, outer, launch);
+    code.streamed = lower_streamed(kernel.body, axes, outer, fold, launch);
   }
+  return code;
+}
+
+LoopCode lower_regrouped(const Regrouped& regrouped, LaunchBuilder& launch) {
+  const compiler::LoopKernel& kernel = regrouped.kernel;
+  const int column = static_cast<int>(kernel.outer.size()) - 1;
+  const int row = kernel.inner.empty() ? column - 1 : column + static_cast<int>(kernel.inner.size());
+  LoopCode code = lower_loops(kernel, {row, column}, regrouped.fold, launch);
+  // What is gathered for the columns stays good only while the columns stay the same.
+  code.column_unit =
+      static_cast<std::int32_t>(kernel.inner.empty() ? *kernel.outer.back().constant() : std::lcm(regrouped.fold, 16));
+  return code;
+}
+
+}  // namespace
+
+Code lower(const compiler::LoopKernel& kernel, LaunchBuilder& launch) {
+  if (const std::optional<Regrouped> regrouped = join_groups(kernel)) return lower_regrouped(*regrouped, launch);
+  const AxisChooser chooser(kernel, launch.emission());
+  const BlockAxes axes = chooser.choose();
+  LoopCode code = lower_loops(kernel, axes, 1, launch);
+  code.transposes = axes.row != kNone && chooser.runs_along(axes.row, axes.column);
   return code;
 }
 

@@ -1,8 +1,11 @@
 #include "cpu/emit/lower_body.h"
 
 #include <algorithm>
+#include <cmath>
+#include <optional>
 
 #include "base/error.h"
+#include "cpu/emit/padding.h"
 #include "sym/transform.h"
 
 namespace snugrt::cpu {
@@ -10,18 +13,40 @@ namespace {
 
 using ir::Reg;
 
+/// The link for a float operation. With `reversed`, the chain's value is the second operand.
+std::optional<LinkCode> link_for(ir::Op op, bool reversed, bool other_may_be_nan) {
+  switch (op) {
+    case ir::Op::Add: return LinkCode::Add;
+    case ir::Op::Sub: return reversed ? LinkCode::SubFrom : LinkCode::Sub;
+    case ir::Op::Mul: return LinkCode::Mul;
+    case ir::Op::Div: return reversed ? LinkCode::DivInto : LinkCode::Div;
+    case ir::Op::Min: return other_may_be_nan ? LinkCode::Min : LinkCode::AtMost;
+    case ir::Op::Max: return other_may_be_nan ? LinkCode::Max : LinkCode::AtLeast;
+    case ir::Op::Neg: return LinkCode::Neg;
+    case ir::Op::Abs: return LinkCode::Abs;
+    case ir::Op::Round: return LinkCode::Round;
+    case ir::Op::Exp: return LinkCode::Exp;
+    case ir::Op::Log: return LinkCode::Log;
+    case ir::Op::Erf: return LinkCode::Erf;
+    case ir::Op::Tanh: return LinkCode::Tanh;
+    case ir::Op::Sigmoid: return LinkCode::Sigmoid;
+    default: return std::nullopt;
+  }
+}
+
 class BodyLowering {
  public:
   BodyLowering(const ir::Body& body, BlockAxes axes, int first_inner, LaunchBuilder& launch)
       : body_(body),
+        fills_(merge_padding(body_)),
         launch_(launch),
         assembler_(launch),
         addressing_(assembler_, axes, [this](Reg reg) { return values_[reg]; }),
-        placements_(ir::place(body, first_inner)),
+        placements_(ir::place(body_, first_inner)),
         values_(body.size(), kNone),
         totals_(body.size(), kNone),
         uses_(body.size()) {
-    for (const ir::Instruction& instruction : body.instructions)
+    for (const ir::Instruction& instruction : body_.instructions)
       ir::for_each_operand(instruction, [&](Reg reg) { ++uses_[reg]; });
     if (body.result >= 0) ++uses_[body.result];
     for (const auto& [variable, span] : {std::pair(axes.row, Span::Rows), std::pair(axes.column, Span::Columns)}) {
@@ -33,6 +58,7 @@ class BodyLowering {
 
   Bytecode resident() && {
     std::vector<Reg> roots = stores();
+    stores_last_ = roots.size() == 1 && !body_[roots[0]].combines;
     if (body_.result >= 0) roots.push_back(body_.result);
     lower_needed(roots, [](Reg) { return true; });
     const ValueId result = body_.result < 0 ? kNone : assembler_.broadcast(value(body_.result), block_span_);
@@ -41,7 +67,7 @@ class BodyLowering {
 
   /// Whatever varies is computed again in each pass that needs it. All that varies is stored in the last pass, so that
   /// a kernel that works in place has by then read what it overwrites.
-  Bytecode streamed() && {
+  Bytecode streamed(std::int64_t fold) && {
     std::vector<std::vector<Reg>> passes;
     std::vector<Reg> row_stores;
     std::vector<Reg> varying_stores;
@@ -66,6 +92,9 @@ class BodyLowering {
       end_section();
       lower_needed(roots, [](Reg) { return true; });
       end_section();
+      for (const Reg root : roots) {
+        if (body_[root].code == ir::Code::Reduce && fold > 1) fold_total(root, fold);
+      }
     }
     lower_needed(row_stores, [](Reg) { return true; });
     return std::move(assembler_).finish();
@@ -126,7 +155,18 @@ class BodyLowering {
 
   void start_total(Reg reg) {
     const ir::Instruction& source = body_[reg];
-    totals_[reg] = assembler_.constant(ir::identity(source.op, source.type), source.type, outer_span_);
+    totals_[reg] = assembler_.total(ir::identity(source.op, source.type), source.type, outer_span_);
+  }
+
+  void fold_total(Reg reg, std::int64_t width) {
+    start_total(reg);
+    values_[reg] = assembler_.add({.code = Opcode::Fold,
+                                   .span = outer_span_,
+                                   .type = body_[reg].type,
+                                   .op = body_[reg].op,
+                                   .a = values_[reg],
+                                   .b = totals_[reg],
+                                   .target = static_cast<std::int32_t>(width)});
   }
 
   /// An index from data is clamped into its extent, and that is still out of range if the extent is zero.
@@ -140,6 +180,11 @@ class BodyLowering {
     return guards;
   }
 
+  /// Whether `lanes`, the value of `reg`, is a chain that its one user may take over.
+  bool ends_chain(Reg reg, ValueId lanes, Span span) const {
+    return uses_[reg] == 1 && body_[reg].code == ir::Code::Apply && assembler_.can_extend(lanes, span);
+  }
+
   /// Widens the instruction's span to cover its index and guards.
   ValueId add_access(Instruction instruction, const ir::Instruction& source) {
     std::vector<Expr> expressions = guards_of(source);
@@ -149,17 +194,25 @@ class BodyLowering {
       instruction.span = instruction.span | addressing_.span(e);
       addresses.push_back(addressing_.address(e));
     }
-    if (instruction.a != kNone) instruction.a = assembler_.broadcast(instruction.a, instruction.span);
+    if (instruction.code == Opcode::Store && ends_chain(source.args[0], instruction.a, instruction.span)) {
+      assembler_.take_links(instruction);
+    } else if (instruction.a != kNone) {
+      instruction.a = assembler_.broadcast(instruction.a, instruction.span);
+    }
     return assembler_.add(instruction, addresses);
   }
 
-  ValueId lower_load(const ir::Instruction& source) {
+  ValueId lower_load(Reg reg) {
+    const ir::Instruction& source = body_[reg];
     const compiler::Argument& argument = launch_.argument(source.slot);
-    return add_access({.code = Opcode::Load,
-                       .type = source.stored,
-                       .may_lend = !argument.written,
-                       .target = launch_.buffer(argument)},
-                      source);
+    const Loading loading = !argument.written ? Loading::Stable : stores_last_ ? Loading::Lent : Loading::Copied;
+    Instruction load{.code = Opcode::Load,
+                     .type = source.stored,
+                     .loading = loading,
+                     .fills = fills_[reg],
+                     .target = launch_.buffer(argument)};
+    if (fills_[reg]) ir::store_number(load.bits.data(), source.stored, source.number);
+    return add_access(load, source);
   }
 
   ValueId lower_store(Reg reg) {
@@ -188,25 +241,28 @@ class BodyLowering {
     return totals_[reg];
   }
 
-  /// An operand that only this operation uses is computed in the same loop.
+  bool may_be_nan(Reg reg) const {
+    return reg < 0 || body_[reg].code != ir::Code::Constant || std::isnan(body_[reg].number.real());
+  }
+
   ValueId lower_apply(const ir::Instruction& source) {
     const auto [a, b, c] = source.args;
-    const Instruction plain{.code = Opcode::Apply,
-                            .type = source.type,
-                            .from = body_[a].type,
-                            .op = source.op,
-                            .a = value(a),
-                            .b = value(b),
-                            .c = value(c)};
-    if (source.type == DType::F32 && can_pair(source.op)) {
-      const bool commutes = source.op == ir::Op::Add || source.op == ir::Op::Mul;
-      const auto is_first = [&](Reg reg, ValueId other) {
-        return uses_[reg] == 1 && body_[reg].code == ir::Code::Apply && assembler_.can_extend(values_[reg], other);
-      };
-      if (is_first(a, plain.b)) return assembler_.extend(plain.a, source.op, plain.b);
-      if (commutes && is_first(b, plain.a)) return assembler_.extend(plain.b, source.op, plain.a);
+    const ValueId x = value(a);
+    const ValueId y = value(b);
+    if (source.type == DType::F32) {
+      const bool extends = ends_chain(a, x, assembler_.span(y));
+      const bool reversed = !extends && b >= 0 && ends_chain(b, y, assembler_.span(x));
+      if (const auto link = link_for(source.op, reversed, may_be_nan(reversed ? a : b))) {
+        return reversed ? assembler_.chain(y, {*link, x}, true) : assembler_.chain(x, {*link, y}, extends);
+      }
     }
-    return assembler_.compute(plain);
+    return assembler_.compute({.code = Opcode::Apply,
+                               .type = source.type,
+                               .from = body_[a].type,
+                               .op = source.op,
+                               .a = x,
+                               .b = y,
+                               .c = value(c)});
   }
 
   ValueId lower(Reg reg) {
@@ -215,7 +271,7 @@ class BodyLowering {
     switch (source.code) {
       case ir::Code::Constant: return assembler_.constant(source.number, source.type);
       case ir::Code::Index: return addressing_.lanes(source.index[0]);
-      case ir::Code::Load: return lower_load(source);
+      case ir::Code::Load: return lower_load(reg);
       case ir::Code::Store: return lower_store(reg);
       case ir::Code::Reduce: return lower_reduce(reg);
       case ir::Code::Convert: return assembler_.convert(value(a), body_[a].type, source.type);
@@ -236,7 +292,8 @@ class BodyLowering {
     fail("a kernel holds an unknown instruction");
   }
 
-  const ir::Body& body_;
+  ir::Body body_;
+  std::vector<bool> fills_;
   LaunchBuilder& launch_;
   Assembler assembler_;
   Addressing addressing_;
@@ -246,7 +303,8 @@ class BodyLowering {
   std::vector<int> uses_;
   Span block_span_ = Span::Single;
   Span outer_span_ = Span::Single;
-  bool is_pass_ = false;  ///< The section may not run at all, so later ones cannot use its values.
+  bool stores_last_ = false;  ///< The only store is the last instruction.
+  bool is_pass_ = false;      ///< The section may not run at all, so later ones cannot use its values.
 };
 
 }  // namespace
@@ -255,8 +313,9 @@ Bytecode lower_resident(const ir::Body& body, BlockAxes axes, int first_inner, L
   return BodyLowering(body, axes, first_inner, launch).resident();
 }
 
-Bytecode lower_streamed(const ir::Body& body, BlockAxes axes, int first_inner, LaunchBuilder& launch) {
-  return BodyLowering(body, axes, first_inner, launch).streamed();
+Bytecode lower_streamed(const ir::Body& body, BlockAxes axes, int first_inner, std::int64_t fold,
+                        LaunchBuilder& launch) {
+  return BodyLowering(body, axes, first_inner, launch).streamed(fold);
 }
 
 }  // namespace snugrt::cpu

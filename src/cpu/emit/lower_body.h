@@ -11,7 +11,9 @@ inline constexpr int kNoInner = 1 << 30;
 /// has a lane for each point of the block.
 Bytecode lower_resident(const ir::Body& body, BlockAxes axes, int first_inner, LaunchBuilder& launch);
 
-/// A pass over the inner variables for each stage of reductions; see Bytecode::section_ends.
-Bytecode lower_streamed(const ir::Body& body, BlockAxes axes, int first_inner, LaunchBuilder& launch);
+/// A pass over the inner variables for each stage of reductions; see Bytecode::section_ends. After each, the totals of
+/// every `fold` neighbouring columns are folded together.
+Bytecode lower_streamed(const ir::Body& body, BlockAxes axes, int first_inner, std::int64_t fold,
+                        LaunchBuilder& launch);
 
 }  // namespace snugrt::cpu

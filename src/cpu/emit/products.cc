@@ -4,8 +4,10 @@
 #include "cpu/emit/epilogue.h"
 #include "cpu/emit/kernels.h"
 #include "cpu/emit/lower_body.h"
+#include "cpu/emit/quantized.h"
 #include "ir/body_builder.h"
 #include "ops/map.h"
+#include "ops/views.h"
 #include "sym/shape.h"
 
 namespace snugrt::cpu {
@@ -49,7 +51,25 @@ ProductCode lower_product(View b, const Expr& rows, const ir::Body& epilogue, La
   return code;
 }
 
-ImageCode lower_image(const compiler::ConvKernel& kernel, const Expr& channels, LaunchBuilder& launch) {
+/// `b` is [blocks, words, columns]. Its panels are laid out as those of any matrix.
+ProductCode lower_block_product(const View& b, const View& a, const ir::Body& epilogue, LaunchBuilder& launch) {
+  invariant(can_repack(b, launch), "quantised blocks are constant");
+  const compiler::Argument panels = launch.emission().derive_constant(launch.kernel(), b, [](ir::Value words) {
+    return pack_panels(ops::reshape(words, {1, words.dim(0) * words.dim(1), words.dim(2)}));
+  });
+  return {.groups = launch.parameter(1),
+          .rows = launch.parameter(a.shape[1]),
+          .columns = launch.parameter(b.shape[2]),
+          .depth = launch.parameter(a.shape[2]),
+          .b = launch.view<3>(panels, 0, {0, 0, 0}),
+          .packed = true,
+          .blocks = block_format(*a.shape[2].constant(), *b.shape[0].constant(), *b.shape[1].constant()),
+          .epilogue = lower_epilogue(epilogue, launch)};
+}
+
+/// With `pairs`, the image is I16, and the kernel moves each pair of channels as if it were one float.
+ImageCode lower_image(const compiler::ConvKernel& kernel, const Expr& channels, LaunchBuilder& launch,
+                      bool pairs = false) {
   const View& input = kernel.input;
   const int missing = 5 - static_cast<int>(input.shape.size());
   ImageCode code{.batch = launch.parameter(input.shape[0]), .channels = launch.parameter(channels)};
@@ -64,22 +84,34 @@ ImageCode lower_image(const compiler::ConvKernel& kernel, const Expr& channels, 
     code.axes[i] = {launch.parameter(axis.input),  launch.parameter(axis.output),   launch.parameter(axis.taps),
                     launch.parameter(axis.stride), launch.parameter(axis.dilation), launch.parameter(axis.pad)};
   }
-  code.pixels = launch.view<4>(launch.argument(input.argument), input.offset, strides);
+  compiler::Argument source = launch.argument(input.argument);
+  strides.push_back(input.offset);
+  if (pairs) {
+    source.dtype = DType::F32;
+    for (Expr& stride : strides) {
+      invariant(stride % 2 == 0, "the pixels of an integer convolution are whole pairs");
+      stride = stride / 2;
+    }
+  }
+  code.pixels = launch.view<4>(source, strides.back(), strides);
   return code;
 }
 
-/// weight[O, taps..., C / groups] as the panels of [groups, taps x channels, O / groups].
-ir::Value pack_filters(ir::Value weight, std::int64_t groups) {
+/// weight[O, taps..., C / groups] as the panels of [groups, taps x channels, O / groups], in which each column keeps
+/// `together` channels side by side.
+ir::Value pack_filters(ir::Value weight, std::int64_t groups, std::int64_t together) {
   const Expr columns = weight.dim(0) / groups;
   Shape shape = weight.shape();
   shape[0] = sym::ceil_div(columns, kPanelWidth);
+  shape.back() = shape.back() / together;
   shape.insert(shape.begin(), groups);
-  shape.emplace_back(kPanelWidth);
+  shape.insert(shape.end(), {kPanelWidth, together});
   return ops::map(weight.graph(), weight.dtype(), shape, [&](ops::Point& point) {
     const ops::Index& at = point.at();
-    const Expr column = at[1] * kPanelWidth + at.back();
-    ops::Index source(at.begin() + 1, at.end() - 1);
+    const Expr column = at[1] * kPanelWidth + at.end()[-2];
+    ops::Index source(at.begin() + 1, at.end() - 2);
     source[0] = at[0] * columns + column;
+    source.back() = source.back() * together + at.back();
     const std::vector<Expr> guards{columns - 1 - column};
     return ir::select(point.holds(guards), point.load(weight, source, guards), 0);
   });
@@ -113,6 +145,9 @@ Expr merged_depth_stride(const View& weight) {
 
 Code lower(const compiler::MatMulKernel& kernel, LaunchBuilder& launch) {
   View b = kernel.b;
+  if (launch.argument(b.argument).dtype == DType::I32) {
+    return MatMulCode{launch.view<3>(kernel.a), lower_block_product(b, kernel.a, kernel.epilogue, launch)};
+  }
   b.shape[0] = kernel.a.shape[0];
   return MatMulCode{launch.view<3>(kernel.a), lower_product(b, kernel.a.shape[1], kernel.epilogue, launch)};
 }
@@ -122,6 +157,9 @@ Code lower(const compiler::ConvKernel& kernel, LaunchBuilder& launch) {
   const Expr& channels = weight.shape.back();
   const Expr columns = weight.shape[0] / kernel.groups;
   const bool repacks = can_repack(weight, launch);
+  const bool pairs = launch.argument(weight.argument).dtype == DType::I8;
+  invariant(repacks || !pairs, "integer filters are constant");
+  const std::int64_t together = pairs ? 2 : 1;
   const auto derive = [&](const std::function<ir::Value(ir::Value)>& pack) {
     return launch.emission().derive_constant(launch.kernel(), weight, pack);
   };
@@ -135,18 +173,20 @@ Code lower(const compiler::ConvKernel& kernel, LaunchBuilder& launch) {
   ProductCode product{.groups = launch.parameter(kernel.groups),
                       .rows = launch.parameter(pixels),
                       .columns = launch.parameter(columns),
-                      .depth = launch.parameter(depth),
+                      .depth = launch.parameter(depth / together),
                       .packed = repacks,
                       .epilogue = lower_epilogue(kernel.epilogue, launch)};
   if (repacks) {
-    const compiler::Argument panels = derive([&](ir::Value source) { return pack_filters(source, kernel.groups); });
+    const compiler::Argument panels =
+        derive([&](ir::Value source) { return pack_filters(source, kernel.groups, together); });
     product.b = launch.view<3>(panels, 0, {depth * sym::round_up(columns, kPanelWidth), 0, 0});
   } else {
     product.b = launch.view<3>(launch.argument(weight.argument), weight.offset,
                                {weight.strides[0] * columns, merged_depth_stride(weight), weight.strides[0]});
   }
   const bool strict = launch.emission().precision() == compiler::Precision::Fp32;
-  return ConvCode{lower_image(kernel, channels, launch), std::move(product), repacks && kernel.groups == 1 && !strict};
+  const bool may_use_winograd = repacks && kernel.groups == 1 && !strict && product.b.type() == DType::F32;
+  return ConvCode{lower_image(kernel, channels / together, launch, pairs), std::move(product), may_use_winograd};
 }
 
 Code lower(const compiler::AttentionKernel& kernel, LaunchBuilder& launch) {

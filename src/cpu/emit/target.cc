@@ -1,6 +1,7 @@
 #include "cpu/emit/target.h"
 
 #include "cpu/emit/kernels.h"
+#include "cpu/emit/quantized.h"
 #include "ops/cast.h"
 
 namespace snugrt::cpu {
@@ -10,10 +11,10 @@ class Target : public compiler::Target {
  public:
   std::string name() const override { return "cpu"; }
 
-  /// The kernels take every product that the IR allows.
+  /// The kernels take every product that the IR allows, and have faster forms for quantised ones.
   std::optional<ir::Value> legalize(const ir::Primitive& primitive, std::span<const ir::Value> inputs,
                                     const ir::TensorType& type, compiler::Precision /*precision*/) const override {
-    if (!is_minifloat(inputs[0].dtype())) return std::nullopt;
+    if (!is_minifloat(inputs[0].dtype())) return quantized_product(primitive, inputs, type);
     // BF16 holds every E4M3 number exactly.
     return inputs[0].graph().add(
         primitive, std::array{ops::cast(inputs[0], DType::BF16), ops::cast(inputs[1], DType::BF16)}, type);

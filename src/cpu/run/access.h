@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <span>
 
-#include "cpu/run/integers.h"
+#include "cpu/run/memory.h"
 #include "cpu/run/simd/lanes.h"
 
 // Moves a block between memory and a register.
@@ -32,6 +32,13 @@ struct Access {
   Extent extent;
   const Offsets& offsets;
   std::span<const Offsets> guards;
+  bool fetches_rows_below;
+
+  /// Whether the rows follow one another, if they are contiguous.
+  bool is_dense() const { return extent.rows == 1 || offsets.row_stride == extent.columns; }
+
+  /// It may say no where that would take long to find out.
+  bool allows_all() const;
 
   bool allows(int64_t row, int64_t column) const {
     for (const Offsets& guard : guards) {
@@ -41,9 +48,11 @@ struct Access {
   }
 };
 
+/// The block's first element, if its rows are contiguous and evenly spaced and all its guards hold; else null.
+std::byte* rows_in_place(const Access& access, const Memory& memory);
 /// Returns where the lanes are: in `out` or, if `may_lend` and they lie there as whole chunks, in the buffer.
-const std::byte* load(const Access& access, const std::byte* buffer, int element_bytes, bool may_lend, std::byte* out);
-void store(const Access& access, const std::byte* lanes, int element_bytes, std::byte* buffer);
+const std::byte* load(const Access& access, const Memory& memory, bool may_lend, std::byte* out);
+void store(const Access& access, const std::byte* lanes, const Memory& memory);
 void write_offsets(const Access& access, int64_t* out);
 
 }  // namespace snugrt::cpu

@@ -102,8 +102,8 @@ class AttentionKernel::Worker {
       score_.run(origin, count, width, products_, stride);
       float* const outputs = outputs_ + first * output_stride_;
       for (int64_t i = 0; i < count; ++i) {
-        advance_softmax(score_.result<float>() + i * width, visible(first + i), stride, states_[first + i],
-                        weights_ + i * stride, outputs + i * output_stride_, output_stride_);
+        advance_softmax(score_.result<float>() + i * width, std::min(visible(first + i), width), stride,
+                        states_[first + i], weights_ + i * stride, outputs + i * output_stride_, output_stride_);
       }
       value_block.multiply({weights_, stride, count}, width, sizes_.value_depth, {outputs, output_stride_, true});
     }
@@ -151,8 +151,13 @@ void AttentionKernel::run(const Invocation& call) const {
   const AttentionCode::Sizes& named = code_.sizes;
   const Sizes sizes{call[named.batch], call[named.heads], call[named.key_heads],  call[named.queries],
                     call[named.keys],  call[named.depth], call[named.value_depth]};
+  call.require(code_.q, {sizes.batch, sizes.heads, sizes.queries, sizes.depth});
+  call.require(code_.k, {sizes.batch, sizes.key_heads, sizes.keys, sizes.depth});
+  call.require(code_.v, {sizes.batch, sizes.key_heads, sizes.keys, sizes.value_depth});
+  if (code_.spans.buffer != kNone) call.require(code_.spans, {sizes.queries, 2});
   const int64_t heads = sizes.batch * sizes.heads;
   if (heads == 0 || sizes.queries == 0 || sizes.value_depth == 0) return;
+  require_sound(sizes.key_heads > 0 && sizes.heads % sizes.key_heads == 0, "has heads that do not match");
   const double scores = static_cast<double>(heads * std::max<int64_t>(sizes.queries, 4) * sizes.keys);
   const int threads = useful_threads(scores * (static_cast<double>(sizes.depth + sizes.value_depth) / 16 + 2));
   const int64_t limit = std::min(kMaxQueries, ceil_div(sizes.queries, ceil_div(2 * threads - 1, heads)));

@@ -9,7 +9,7 @@ namespace snugrt::cpu {
 namespace {
 
 /// Raise it with any change to code.h or bytecode.h.
-constexpr std::uint32_t kFormat = 1;
+constexpr std::uint32_t kFormat = 2;
 
 /// Copied as bytes. Having no padding keeps equal programs equal in a file.
 template <typename T>
@@ -52,6 +52,8 @@ struct Reader {
       T::fields(value, [this](auto&... fields) { (get(fields), ...); });
     }
   }
+
+  void get(bool& value) { value = *take(1) != 0; }
 
   template <Plain T>
   void get(std::vector<T>& values) {

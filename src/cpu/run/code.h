@@ -35,14 +35,15 @@ struct LoopCode {
   std::int32_t outer_count = 0;
   std::int32_t row_variable = kNone;
   std::int32_t column_variable = kNone;
-  bool transposes = false;  ///< Some access runs down the rows, so blocks should be square.
-  bool serial = false;      ///< Several points may update one element.
-  Bytecode resident;        ///< For blocks that hold the whole inner space. Either may be empty.
+  std::int32_t column_unit = 16;  ///< A block's columns are a multiple of this, or all that are left.
+  bool transposes = false;        ///< Some access runs down the rows, so blocks should be square.
+  bool serial = false;            ///< Several points may update one element.
+  Bytecode resident;              ///< For blocks that hold the whole inner space. Either may be empty.
   Bytecode streamed;
 
   static auto fields(auto& self, auto visit) {
-    return visit(self.extents, self.outer_count, self.row_variable, self.column_variable, self.transposes, self.serial,
-                 self.resident, self.streamed);
+    return visit(self.extents, self.outer_count, self.row_variable, self.column_variable, self.column_unit,
+                 self.transposes, self.serial, self.resident, self.streamed);
   }
 };
 
@@ -64,6 +65,19 @@ struct EpilogueCode {
   static auto fields(auto& self, auto visit) { return visit(self.head, self.rest); }
 };
 
+/// How a quantised right operand lies in 32-bit words. For each block of its depth a column has an F32 scale, perhaps
+/// an F32 zero point, and then unsigned codes, low bits first. Without a zero point, it is the middle code.
+struct BlockFormat {
+  static constexpr std::int64_t kMaxDepth = 256;
+
+  std::int32_t depth = 0;  ///< Zero if the operand is not in blocks.
+  std::int32_t bits = 0;   ///< 4 or 8.
+  std::int32_t header_words = 0;
+
+  std::int64_t words() const { return header_words + depth * bits / 32; }
+  static bool allows_depth(std::int64_t depth) { return depth >= 32 && kMaxDepth % depth == 0; }
+};
+
 /// [groups, rows, depth] times [groups, depth, columns], less the left operand.
 struct ProductCode {
   Parameter groups = kNone;
@@ -71,11 +85,14 @@ struct ProductCode {
   Parameter columns = kNone;
   Parameter depth = kNone;
   ViewCode<3> b;
-  bool packed = false;  ///< b is in panels, and only its first stride counts.
+  /// b is in panels, and only its first stride counts. If it is I8, each step in depth is then a pair of its elements,
+  /// and what looks like a float of the left operand is a pair of I16.
+  bool packed = false;
+  BlockFormat blocks;
   EpilogueCode epilogue;
 
   static auto fields(auto& self, auto visit) {
-    return visit(self.groups, self.rows, self.columns, self.depth, self.b, self.packed, self.epilogue);
+    return visit(self.groups, self.rows, self.columns, self.depth, self.b, self.packed, self.blocks, self.epilogue);
   }
 };
 

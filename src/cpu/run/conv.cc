@@ -47,6 +47,7 @@ class Patches : public LeftOperand {
   }
 
   bool is_matrix() const override { return is_matrix_; }
+  int64_t run_length() const override { return image_.axes[1].taps == 1 && !taps_adjoin_ ? image_.channels : 0; }
 
  private:
   /// Most strips lie in one line of the output and clear of the padding. Their depth is then either part of one run of
@@ -57,6 +58,9 @@ class Patches : public LeftOperand {
     if (image_.type != DType::F32 || !allows_runs_ || position + count > x.output || z.taps != 1 ||
         z.inside(pixel.position[0]).empty())
       return {};
+    if (y.taps == 1 && !taps_adjoin_ && depth.begin % image_.channels == 0 && depth.end % image_.channels == 0) {
+      return taps_in_place(data, pixel, count, {depth.begin / image_.channels, depth.end / image_.channels});
+    }
     const int64_t taps_in_run = taps_adjoin_ ? x.taps : 1;
     const int64_t run = taps_in_run * image_.channels;
     const int64_t row_length = x.taps * image_.channels;
@@ -73,6 +77,18 @@ class Patches : public LeftOperand {
     const int64_t start = image_.corner(pixel) + tap_y * row_step + tap_x * x.dilation * x.pixel_stride + skipped;
     return {reinterpret_cast<const float*>(data) + start, x.stride * x.pixel_stride, count, whole ? run : 0,
             row_step - run};
+  }
+
+  /// A window of one row, dilated or of one group among several, has a run for each tap.
+  Strip taps_in_place(const std::byte* data, const Pixel& pixel, int64_t count, Interval taps) const {
+    const auto& [z, y, x] = image_.axes;
+    if (y.inside(pixel.position[1]).empty() || x.source(pixel.position[2], taps.begin) < 0 ||
+        x.source(pixel.position[2] + count - 1, taps.end - 1) >= x.input) {
+      return {};
+    }
+    const int64_t tap_step = x.dilation * x.pixel_stride;
+    return {reinterpret_cast<const float*>(data) + image_.corner(pixel) + taps.begin * tap_step,
+            x.stride * x.pixel_stride, count, image_.channels, tap_step - image_.channels};
   }
 
   /// Neighbours along the last axis whose windows meet the padding alike are gathered together. False if all is
@@ -136,13 +152,16 @@ class ConvKernel : public Kernel {
       : image_(code.image), product_(std::move(code.product), true), may_use_winograd_(code.may_use_winograd) {}
 
   void run(const Invocation& call) const override {
-    const Image image(image_, call);
-    const int64_t filters = call[product_.code().columns];
-    if (may_use_winograd_ && winograd_pays(image, filters)) {
+    const ProductSizes sizes = product_.measure(call);
+    const Image image(image_, call, sizes.groups);
+    if (sizes.empty()) return;
+    require_sound(sizes.rows == image.output_pixels() && sizes.depth == image.taps() * image.channels,
+                  "has a product that is not its convolution");
+    if (may_use_winograd_ && winograd_pays(image, sizes.columns)) {
       const auto* panels = reinterpret_cast<const float*>(call.at(product_.code().b));
-      return convolve_winograd(image, panels, filters, product_.epilogue(), call);
+      return convolve_winograd(image, panels, sizes.columns, product_.epilogue(), call);
     }
-    product_.run(call, Patches(image, product_.code().packed));
+    product_.run(call, sizes, Patches(image, product_.code().packed));
   }
 
  private:

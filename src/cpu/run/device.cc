@@ -4,6 +4,7 @@
 #include "cpu/run/kernel.h"
 #include "cpu/run/simd/isa.h"
 #include "cpu/run/thread_pool.h"
+#include "cpu/run/verify.h"
 #include "runtime/host_device.h"
 
 namespace snugrt::cpu {
@@ -14,13 +15,16 @@ class Executable : public runtime::Executable {
   explicit Executable(std::span<const engine::Launch* const> launches) {
     kernels_.reserve(launches.size());
     for (const engine::Launch* launch : launches) {
-      kernels_.push_back(std::visit([](auto code) { return load_kernel(std::move(code)); }, decode(launch->code)));
+      Code code = decode(launch->code);
+      verify(code, *launch);
+      kernels_.push_back(std::visit([](auto& kernel) { return load_kernel(std::move(kernel)); }, code));
     }
   }
 
   void run(std::span<const runtime::Call> calls, runtime::Stream /*stream*/, std::uint32_t* fault) const override {
+    const BusyCaller busy;
     for (const runtime::Call& call : calls) {
-      kernels_[call.launch]->run({call.buffers.data(), call.parameters.data(), fault});
+      kernels_[call.launch]->run({call.buffers.data(), call.sizes.data(), call.parameters.data(), fault});
     }
   }
 

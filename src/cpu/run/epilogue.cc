@@ -4,6 +4,12 @@
 
 namespace snugrt::cpu {
 
+void Epilogue::require(const Invocation& call, int64_t groups, Extent extent) const {
+  for (const ViewCode<2>* view : {&head.addends[0], &head.addends[1], &head.output}) {
+    if (view->buffer != kNone) call.require(*view, {groups, extent.rows, extent.columns});
+  }
+}
+
 EpilogueRunner::EpilogueRunner(const Epilogue& epilogue, const Invocation& call, int64_t capacity, Arena& arena) {
   const HeadCode& code = epilogue.head;
   const auto rows = [&](const ViewCode<2>& view, int64_t& group_stride) -> Rows<float> {
@@ -19,7 +25,7 @@ EpilogueRunner::EpilogueRunner(const Epilogue& epilogue, const Invocation& call,
   head_.high = std::bit_cast<float>(code.high_bits);
   head_.out = rows(code.output, group_strides_[2]);
   has_head_ = code != HeadCode{};
-  if (!epilogue.rest.code().empty()) rest_.emplace(epilogue.rest, call, capacity, arena);
+  if (!epilogue.rest.code().empty()) rest_.emplace(epilogue.rest, call, capacity, arena).expect_rows_below();
 }
 
 Finish EpilogueRunner::head(Place place, Rows<float> sums) const {

@@ -11,6 +11,9 @@ namespace snugrt::cpu {
 struct Epilogue {
   explicit Epilogue(EpilogueCode code) : head(code.head), rest(std::move(code.rest)) {}
 
+  /// Requires that the head's buffers hold a result of this size.
+  void require(const Invocation& call, int64_t groups, Extent extent) const;
+
   HeadCode head;
   Routine rest;
 };

@@ -13,6 +13,14 @@ struct Axis : WindowAxis<int64_t> {
   /// The input position under a tap of an output position. It may lie in the padding.
   int64_t source(int64_t position, int64_t tap) const { return position * stride - pad + tap * dilation; }
 
+  /// Requires that no position under the window overflows.
+  void require_modest() const {
+    require_extents({output, stride});
+    require_extents({taps, dilation});
+    require_extents({pad < 0 ? ~pad : pad});
+    require_sound(stride > 0 && dilation > 0, "has a window that does not move");
+  }
+
   /// The taps that lie inside the input.
   Interval inside(int64_t position) const {
     const int64_t first = source(position, 0);
@@ -35,7 +43,7 @@ struct Image {
   int64_t channels;
   std::array<Axis, 3> axes;
 
-  Image(const ImageCode& code, const Invocation& call)
+  Image(const ImageCode& code, const Invocation& call, int64_t groups)
       : data(call.at(code.pixels)),
         type(code.pixels.type()),
         batch(call[code.batch]),
@@ -46,7 +54,12 @@ struct Image {
       axes[i] = {{call[axis.input], call[axis.output], call[axis.taps], call[axis.stride], call[axis.dilation],
                   call[axis.pad]},
                  call[code.pixels.strides[i + 1]]};
+      axes[i].require_modest();
     }
+    const auto& [z, y, x] = axes;
+    require_extents({batch, z.output, y.output, x.output});
+    require_extents({z.taps, y.taps, x.taps, groups, channels});
+    call.require(code.pixels, {batch, z.input, y.input, x.input, groups * channels});
   }
 
   int64_t output_pixels() const { return batch * axes[0].output * axes[1].output * axes[2].output; }

@@ -23,12 +23,16 @@ class Grid {
       extents_[axis] = call[code.extents[axis]];
       steps_[axis] = 1;
     }
+    require_extents(std::span(extents_, rank_));
   }
 
   int rank() const { return rank_; }
   int64_t outer_points() const { return points(0, code_.outer_count); }
   int64_t inner_points() const { return points(code_.outer_count, rank_); }
   int64_t capacity() const { return step(code_.row_variable) * step(code_.column_variable); }
+
+  /// Whether each block but the last of a column is followed by the rows below it.
+  bool walks_down() const { return code_.row_variable == rank_ - 1; }
 
   void cut(int64_t lanes, bool resident, int threads) {
     const int64_t all_rows = extent(code_.row_variable);
@@ -43,7 +47,8 @@ class Grid {
       lanes = kTransposeSide * kTransposeSide;
       max_columns = std::max(kTransposeSide, lanes / all_rows);
     }
-    const int64_t columns = std::clamp<int64_t>(all_columns, 1, even_piece(all_columns, max_columns, kChunk));
+    const int64_t columns =
+        std::clamp<int64_t>(all_columns, 1, even_piece(all_columns, max_columns, code_.column_unit));
     int64_t rows = std::max<int64_t>(lanes / columns, 1);
     if (rows > kChunk) rows -= rows % kChunk;
     if (code_.column_variable != kNone) steps_[code_.column_variable] = columns;
@@ -114,6 +119,7 @@ class LoopKernel : public Kernel {
     const int64_t row_length = grid.inner_points();
     const bool resident = !resident_.code().empty() && row_length > 0 && row_length <= LoopCode::kMaxResidentRow;
     const Routine& routine = resident ? resident_ : streamed_;
+    require_sound(!routine.code().empty(), "has no code for its shape");
     const double points = static_cast<double>(grid.outer_points()) * static_cast<double>(row_length);
     const int threads = code_.serial ? 1 : useful_threads(points * routine.cycles_per_lane());
     grid.cut(routine.block_lanes(), resident, threads);
@@ -124,6 +130,7 @@ class LoopKernel : public Kernel {
     parallel(ceil_div(blocks, share), threads, [&](Tasks& tasks) {
       Arena arena;
       Machine machine(routine, call, grid.capacity(), arena);
+      if (grid.walks_down()) machine.expect_rows_below();
       auto* origin = arena.take<int64_t>(grid.rank());
       for (int64_t task = 0; tasks.next(task);) {
         grid.seek(task * share, origin);

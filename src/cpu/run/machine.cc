@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <utility>
 
+#include "cpu/run/simd/chain.h"
 #include "cpu/run/simd/moves.h"
 
 namespace snugrt::cpu {
 namespace {
 
 constexpr int64_t kRegisterBytes = 8;
+constexpr int64_t kSingleBytes = kChunk * kRegisterBytes;
 
 /// Indices mostly rise by small steps, so the last quotient usually still holds and spares the division.
 void divide(Lanes a, Lanes b, int64_t count, bool remainder, int64_t* out) {
@@ -32,47 +35,40 @@ void divide(Lanes a, Lanes b, int64_t count, bool remainder, int64_t* out) {
 
 }  // namespace
 
-Routine::Routine(Bytecode code) : code_(std::move(code)) {
-  resolved_.reserve(code_.instructions.size());
-  for (const Instruction& instruction : code_.instructions) {
-    Resolved& resolved = resolved_.emplace_back();
-    resolved.element_bytes = static_cast<int>(size_of(instruction.type));
-    switch (instruction.code) {
-      case Opcode::Apply: resolved.function = lane_operation(instruction.op, instruction.from); break;
-      case Opcode::Pair: resolved.function = lane_pair(instruction.op, instruction.then); break;
-      case Opcode::Convert: resolved.function = lane_conversion(instruction.from, instruction.type); break;
-      case Opcode::Reduce: resolved.reduce = lane_reduction(instruction.op, instruction.type); break;
-      case Opcode::Combine:
-        resolved.function = lane_operation(instruction.op, instruction.from);
-        resolved.widen = lane_conversion(instruction.type, instruction.from);
-        resolved.narrow = lane_conversion(instruction.from, instruction.type);
-        break;
-      default: break;
-    }
-  }
-}
-
-int64_t Routine::block_lanes() const { return code_.slots <= 8 ? 1024 : code_.slots <= 32 ? 512 : 256; }
-
 Machine::Machine(const Routine& routine, const Invocation& call, int64_t capacity, Arena& arena)
     : routine_(routine),
       call_(call),
       // The odd lines at the end keep registers off each other's cache sets.
       slot_bytes_(round_up(std::max<int64_t>(capacity, 1), kChunk) * kRegisterBytes + 320),
-      scalars_(arena.take<int64_t>(routine.code_.launch_steps.size() + routine.code_.block_steps.size())),
+      scalars_(arena.take<int64_t>(routine.code_.scalar_count())),
       values_(arena.take<Lanes>(routine.code_.instructions.size())),
       offsets_(arena.take<Offsets>(routine.code_.addresses.size())),
-      storage_(arena.take<std::byte>(routine.code_.slots * slot_bytes_)) {
-  run_steps(routine.code_.launch_steps, nullptr);
+      singles_(arena.take<std::byte>(routine.single_slots_ * kSingleBytes)),
+      blocks_(arena.take<std::byte>(routine.block_slots_ * slot_bytes_)) {
+  const Bytecode& code = routine.code_;
+  std::fill_n(scalars_, code.scalar_count(), 0);
+  run_steps(code.launch_steps, nullptr);
+  for (ValueId id = 0; id < std::ssize(code.instructions); ++id) {
+    if (code.instructions[id].code == Opcode::Constant) execute(id);
+  }
 }
 
-void Machine::run_steps(std::span<const ScalarStep> steps, const int64_t* origin) {
+std::byte* Machine::storage(ValueId id) const {
+  const int slot = routine_.resolved_[id].slot;
+  const bool single = routine_.code_.instructions[id].span == Span::Single;
+  return single ? singles_ + slot * kSingleBytes : blocks_ + slot * slot_bytes_;
+}
+
+Changes Machine::run_steps(std::span<const ScalarStep> steps, const int64_t* origin) {
+  Changes changes = 0;
   int64_t* const s = scalars_;
   for (const ScalarStep& step : steps) {
     int64_t& result = s[step.result];
     switch (step.code) {
       case ScalarCode::Load: result = call_[step.a]; break;
-      case ScalarCode::Variable: result = origin[step.a]; break;
+      case ScalarCode::Variable:
+        if (std::exchange(result, origin[step.a]) != origin[step.a]) changes |= Changes{1} << step.a;
+        break;
       case ScalarCode::MultiplyAdd: result = multiply_add(s[step.a], s[step.b], s[step.c]); break;
       case ScalarCode::FloorDiv: result = floor_div(s[step.a], s[step.b]); break;
       case ScalarCode::Mod: result = floor_mod(s[step.a], s[step.b]); break;
@@ -80,15 +76,17 @@ void Machine::run_steps(std::span<const ScalarStep> steps, const int64_t* origin
       case ScalarCode::Max: result = std::max(s[step.a], s[step.b]); break;
     }
   }
+  return changes;
 }
 
 void Machine::run(const int64_t* origin, int64_t rows, int64_t columns, int section) {
   const Bytecode& code = routine_.code_;
-  rows_ = rows;
-  columns_ = columns;
-  run_steps(code.block_steps, origin);
-  const ValueId end = code.section_ends[section];
-  for (ValueId id = section == 0 ? 0 : code.section_ends[section - 1]; id < end; ++id) execute(id);
+  Changes changes = std::exchange(pending_, kEachBlock) | run_steps(code.block_steps, origin);
+  if (std::exchange(rows_, rows) != rows) changes |= kRowCount;
+  if (std::exchange(columns_, columns) != columns) changes |= kColumnCount;
+  for (ValueId id = code.section_begin(section), end = code.section_ends[section]; id < end; ++id) {
+    if ((routine_.resolved_[id].causes & changes) != 0) execute(id);
+  }
 }
 
 void Machine::run(const int64_t* origin, int64_t rows, int64_t columns, const float* sums, int64_t stride) {
@@ -100,7 +98,7 @@ void Machine::run(const int64_t* origin, int64_t rows, int64_t columns, const fl
 Access Machine::access(const Instruction& instruction) const {
   const Bytecode& code = routine_.code_;
   const Extent block = extent(instruction.span);
-  for (int i = 0; i <= instruction.guard_count; ++i) {
+  for (int i = 0; i < instruction.address_count; ++i) {
     const Address& address = code.addresses[instruction.address + i];
     const bool full = address.by_lane != kNone && code.instructions[address.by_lane].span == Span::Full;
     offsets_[i] = {scalars_[address.base],
@@ -110,7 +108,7 @@ Access Machine::access(const Instruction& instruction) const {
                    reinterpret_cast<const int64_t*>(operand(address.by_lane).data),
                    full ? block.columns : 0};
   }
-  return {block, offsets_[0], {offsets_ + 1, static_cast<std::size_t>(instruction.guard_count)}};
+  return {block, offsets_[0], {offsets_ + 1, static_cast<std::size_t>(instruction.address_count - 1)}, walks_down_};
 }
 
 void Machine::execute(ValueId id) {
@@ -119,17 +117,18 @@ void Machine::execute(ValueId id) {
   const int bytes = resolved.element_bytes;
   const Extent block = extent(instruction.span);
   const bool single = instruction.span == Span::Single;
-  std::byte* const out = storage(instruction);
+  std::byte* const out = storage(id);
   Lanes& value = values_[id] = {out, single ? Lanes::kSplat : Lanes::kDense};
 
   switch (instruction.code) {
     case Opcode::Nothing: return;
-    case Opcode::Pair:
+    case Opcode::Chain: return chain(instruction, out);
     case Opcode::Apply:
     case Opcode::Convert:
       return resolved.function(values_[instruction.a], operand(instruction.b), operand(instruction.c), out,
                                block.lanes());
-    case Opcode::Constant: return splat(instruction.bits.data(), bytes, out, block.lanes());
+    case Opcode::Constant:
+    case Opcode::Total: return splat(instruction.bits.data(), bytes, out, block.lanes());
     case Opcode::Broadcast:
     case Opcode::Repeat: value = broadcast(instruction, bytes, out); return;
     case Opcode::Accumulator:
@@ -140,11 +139,11 @@ void Machine::execute(ValueId id) {
       }
       return;
     case Opcode::Store:
-      return store(access(instruction), values_[instruction.a].data, bytes, call_.buffers[instruction.target]);
+      if (instruction.link_count > 0) return chain_and_store(instruction, out);
+      return store(access(instruction), values_[instruction.a].data, call_.memory(instruction.target, bytes));
     case Opcode::Combine: return combine(instruction, resolved);
-    case Opcode::Load:
-      value.data = load(access(instruction), call_.buffers[instruction.target], bytes, instruction.may_lend, out);
-      break;
+    case Opcode::Load: value.data = load(instruction, bytes, out); break;
+    case Opcode::Fold: return fold(instruction, resolved, out);
     case Opcode::Index: write_offsets(access(instruction), reinterpret_cast<int64_t*>(out)); break;
     case Opcode::Bound: bound(instruction, reinterpret_cast<int64_t*>(out)); break;
     case Opcode::FloorDiv:
@@ -153,13 +152,51 @@ void Machine::execute(ValueId id) {
              reinterpret_cast<int64_t*>(out));
       break;
     case Opcode::Reduce: {
-      std::byte* const totals = storage(routine_.code_.instructions[instruction.b]);
+      std::byte* const totals = storage(instruction.b);
       resolved.reduce(values_[instruction.a].data, {rows_, columns_}, instruction.span, totals);
       if (single) splat(totals, bytes, totals, 1);
       return;
     }
   }
   if (single) splat(out, bytes, out, 1);
+}
+
+const std::byte* Machine::load(const Instruction& instruction, int element_bytes, std::byte* out) const {
+  const Access where = access(instruction);
+  if (instruction.fills != 0 && !where.allows_all())
+    splat(instruction.bits.data(), element_bytes, out, where.extent.lanes());
+  return cpu::load(where, call_.memory(instruction.target, element_bytes), instruction.loading != Loading::Copied, out);
+}
+
+void Machine::fold(const Instruction& instruction, const Routine::Resolved& resolved, std::byte* out) const {
+  const Extent groups{columns_ / instruction.target, instruction.target};
+  std::byte* const totals = storage(instruction.b);
+  resolved.reduce(values_[instruction.a].data, groups, Span::Rows, totals);
+  if (groups.rows > 0) copy_block({out, groups.columns, 1}, {totals, 1, 0}, groups, resolved.element_bytes);
+}
+
+void Machine::chain(const Instruction& instruction, std::byte* out) const {
+  const Extent chunks{1, round_up(extent(instruction.span).lanes(), kChunk)};
+  run_chain(values_[instruction.a], routine_.code_.links_of(instruction), values_, chunks,
+            {reinterpret_cast<float*>(out)});
+}
+
+/// Writing straight to the buffer spares a copy, and hides its cache misses behind the arithmetic.
+void Machine::chain_and_store(const Instruction& instruction, std::byte* spare) const {
+  const Access where = access(instruction);
+  const Memory memory = call_.memory(instruction.target, sizeof(float));
+  const Extent block = where.extent;
+  const Extent rows = where.is_dense() ? Extent{1, block.lanes()} : block;
+  if (rows.columns % kChunk == 0 && (rows.rows == 1 || rows.columns >= kChainLanes)) {
+    if (auto* const out = reinterpret_cast<float*>(rows_in_place(where, memory))) {
+      const int64_t stride = where.offsets.row_stride;
+      const int64_t next = walks_down_ ? multiply_add(block.rows, stride, 0) : 0;
+      return run_chain(values_[instruction.a], routine_.code_.links_of(instruction), values_, rows,
+                       {out, stride, next});
+    }
+  }
+  chain(instruction, spare);
+  store(where, spare, memory);
 }
 
 Lanes Machine::broadcast(const Instruction& instruction, int element_bytes, std::byte* out) const {
@@ -187,7 +224,7 @@ void Machine::bound(const Instruction& instruction, int64_t* out) const {
     for (int64_t column = 0; column < where.extent.columns; ++column, ++lane) {
       const int64_t size = where.offsets.at(row, column);
       const auto index = indices.at<int64_t>(lane);
-      out[lane] = std::max<int64_t>(std::min(index, size - 1), 0);
+      out[lane] = std::max<int64_t>(std::min(index, std::max<int64_t>(size, 1) - 1), 0);
       if ((index < 0 || index >= size) && instruction.target != kNone && where.allows(row, column)) {
         std::atomic_ref(*call_.fault).store(instruction.target + 1, std::memory_order_relaxed);
       }
@@ -199,11 +236,12 @@ void Machine::combine(const Instruction& instruction, const Routine::Resolved& r
   const Access where = access(instruction);
   const int64_t stored_bytes = resolved.element_bytes;
   const auto register_bytes = static_cast<int64_t>(size_of(instruction.from));
+  const Memory memory = call_.memory(instruction.target, resolved.element_bytes);
   alignas(64) std::byte chunks[3][kChunk * kRegisterBytes] = {};
   for (int64_t row = 0, lane = 0; row < where.extent.rows; ++row) {
     for (int64_t column = 0; column < where.extent.columns; ++column, ++lane) {
       if (!where.allows(row, column)) continue;
-      std::byte* element = call_.buffers[instruction.target] + where.offsets.at(row, column) * stored_bytes;
+      std::byte* element = memory.region(where.offsets.at(row, column));
       splat(element, resolved.element_bytes, chunks[0], 1);
       resolved.widen({chunks[0]}, {}, {}, chunks[1], 1);
       splat(values_[instruction.a].data + lane * register_bytes, static_cast<int>(register_bytes), chunks[0], 1);

@@ -2,40 +2,13 @@
 
 #include <cstddef>
 #include <span>
-#include <vector>
 
 #include "cpu/run/access.h"
 #include "cpu/run/arena.h"
 #include "cpu/run/kernel.h"
-#include "cpu/run/simd/lanes.h"
+#include "cpu/run/routine.h"
 
 namespace snugrt::cpu {
-
-/// Bytecode with each instruction's vector loop looked up.
-class Routine {
- public:
-  explicit Routine(Bytecode code);
-
-  const Bytecode& code() const { return code_; }
-  /// The lanes of a block for which its registers stay in L1.
-  int64_t block_lanes() const;
-  /// A rough cost, to decide whether threads pay.
-  double cycles_per_lane() const { return 0.25 * static_cast<double>(code_.instructions.size()); }
-
- private:
-  friend class Machine;
-
-  struct Resolved {
-    LaneFunction function = nullptr;
-    ReduceFunction reduce = nullptr;
-    LaneFunction widen = nullptr;  ///< For Combine, as is the next.
-    LaneFunction narrow = nullptr;
-    int element_bytes = 0;
-  };
-
-  Bytecode code_;
-  std::vector<Resolved> resolved_;
-};
 
 /// One thread's registers for running a routine on blocks of up to `capacity` lanes.
 class Machine {
@@ -47,6 +20,10 @@ class Machine {
   /// The same, for a body with an Accumulator. `sums` come from an Arena, and their rows are `stride` apart.
   void run(const int64_t* origin, int64_t rows, int64_t columns, const float* sums, int64_t stride);
 
+  /// Says that the next block is mostly the rows below the last. Rows with gaps between them are then fetched ahead,
+  /// which the processor does not do by itself.
+  void expect_rows_below() { walks_down_ = true; }
+
   /// The lanes of Bytecode::result, until the next run.
   template <typename T>
   const T* result() const {
@@ -54,16 +31,20 @@ class Machine {
   }
 
  private:
-  void run_steps(std::span<const ScalarStep> steps, const int64_t* origin);
+  Changes run_steps(std::span<const ScalarStep> steps, const int64_t* origin);
   void execute(ValueId id);
   Lanes broadcast(const Instruction& instruction, int element_bytes, std::byte* out) const;
+  void chain(const Instruction& instruction, std::byte* out) const;
+  void chain_and_store(const Instruction& instruction, std::byte* spare) const;
+  const std::byte* load(const Instruction& instruction, int element_bytes, std::byte* out) const;
+  void fold(const Instruction& instruction, const Routine::Resolved& resolved, std::byte* out) const;
   void bound(const Instruction& instruction, int64_t* out) const;
   void combine(const Instruction& instruction, const Routine::Resolved& resolved) const;
 
   Extent extent(Span span) const { return {has_rows(span) ? rows_ : 1, has_columns(span) ? columns_ : 1}; }
   Access access(const Instruction& instruction) const;
   Lanes operand(ValueId id) const { return id == kNone ? Lanes{} : values_[id]; }
-  std::byte* storage(const Instruction& instruction) const { return storage_ + instruction.slot * slot_bytes_; }
+  std::byte* storage(ValueId id) const;
 
   const Routine& routine_;
   const Invocation& call_;
@@ -71,7 +52,10 @@ class Machine {
   int64_t* scalars_;
   Lanes* values_;
   Offsets* offsets_;
-  std::byte* storage_;
+  std::byte* singles_;
+  std::byte* blocks_;
+  Changes pending_ = kAnything;
+  bool walks_down_ = false;
   int64_t rows_ = 0;
   int64_t columns_ = 0;
   const float* sums_ = nullptr;

@@ -26,7 +26,11 @@ class MatMulKernel : public Kernel {
  public:
   explicit MatMulKernel(MatMulCode code) : a_(code.a), product_(std::move(code.product), false) {}
 
-  void run(const Invocation& call) const override { product_.run(call, StridedLeft(a_, call)); }
+  void run(const Invocation& call) const override {
+    const ProductSizes sizes = product_.measure(call);
+    call.require(a_, {sizes.groups, sizes.rows, sizes.depth, 1});
+    if (!sizes.empty()) product_.run(call, sizes, StridedLeft(a_, call));
+  }
 
  private:
   ViewCode<3> a_;

@@ -32,12 +32,6 @@ Matrix Matrix::from(int64_t row, int64_t column) const {
   return {data + (row * row_stride + column * column_stride) * float_bytes(type), type, row_stride, column_stride};
 }
 
-void widen(const std::byte* halves, DType type, float* out, int64_t count) {
-  static const LaneFunction from_f16 = lane_conversion(DType::F16, DType::F32);
-  static const LaneFunction from_bf16 = lane_conversion(DType::BF16, DType::F32);
-  (type == DType::F16 ? from_f16 : from_bf16)({halves}, {}, {}, reinterpret_cast<std::byte*>(out), count);
-}
-
 Strip read_rows(const Matrix& matrix, Extent extent, float* buffer) {
   if (matrix.type == DType::F32 && (matrix.column_stride == 1 || extent.columns <= 1)) {
     return {reinterpret_cast<const float*>(matrix.data), matrix.row_stride, extent.rows};
@@ -69,11 +63,22 @@ RightBlock::RightBlock(const Panels& panels, int64_t depth, int64_t columns, int
     widen(panels.data + panel * panels.panel_stride * float_bytes(panels.type), panels.type,
           buffer + panel * depth * kPanelWidth, depth * kPanelWidth);
   }
-  panels_ = {reinterpret_cast<const std::byte*>(buffer), DType::F32, depth * kPanelWidth};
+  panels_ = {reinterpret_cast<const std::byte*>(buffer), panels.type == DType::I8 ? DType::I16 : DType::F32,
+             depth * kPanelWidth};
+}
+
+RightBlock::RightBlock(const BlockPanels& blocks, int64_t depth, int64_t columns, int64_t rows, float* buffer) {
+  if (rows <= kStripRows) {
+    blocks_ = blocks;
+  } else {
+    dequantize_panels(blocks, depth, columns, buffer);
+    panels_ = {reinterpret_cast<const std::byte*>(buffer), DType::F32, depth * kPanelWidth};
+  }
 }
 
 void RightBlock::multiply(const Strip& a, int64_t depth, int64_t columns, const Sums& sums,
                           const Prefetch& prefetch) const {
+  if (blocks_) return multiply_blocks(a, *blocks_, depth, columns, sums);
   if (by_columns_) return multiply_by_columns(a, panels_.data, panels_.type, column_stride_, depth, columns, sums);
   multiply_strip(a, panels_, depth, columns, sums, prefetch);
 }

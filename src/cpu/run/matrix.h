@@ -1,6 +1,8 @@
 #pragma once
 
-#include "cpu/run/simd/products.h"
+#include <optional>
+
+#include "cpu/run/simd/blocks.h"
 
 // Brings the operands of a product into the forms that the microkernels read.
 namespace snugrt::cpu {
@@ -16,10 +18,8 @@ struct Matrix {
   Matrix from(int64_t row, int64_t column) const;
 };
 
+/// A pair of I8 counts as a half.
 inline int float_bytes(DType type) { return type == DType::F32 ? 4 : 2; }
-
-/// Converts halves. Both sides have room to the end of their last chunk.
-void widen(const std::byte* halves, DType type, float* out, int64_t count);
 
 /// Rows of `matrix` as floats: in place if they already are, else in `buffer`, which comes from an Arena.
 Strip read_rows(const Matrix& matrix, Extent extent, float* buffer);
@@ -31,12 +31,14 @@ class RightBlock {
   /// `buffer`, which comes from an Arena.
   RightBlock(const Matrix& matrix, int64_t depth, int64_t columns, int64_t rows, float* buffer);
   RightBlock(const Panels& panels, int64_t depth, int64_t columns, int64_t rows, float* buffer);
+  RightBlock(const BlockPanels& blocks, int64_t depth, int64_t columns, int64_t rows, float* buffer);
 
   /// It may use less than the block's depth and columns.
   void multiply(const Strip& a, int64_t depth, int64_t columns, const Sums& sums, const Prefetch& prefetch = {}) const;
 
  private:
   Panels panels_;
+  std::optional<BlockPanels> blocks_;
   int64_t column_stride_ = 0;
   bool by_columns_ = false;
 };

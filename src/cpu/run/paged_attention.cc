@@ -101,9 +101,15 @@ class PagedAttentionKernel::Worker {
 void PagedAttentionKernel::run(const Invocation& call) const {
   const int64_t batch = call[code_.sizes.batch];
   const int64_t heads = call[code_.sizes.heads];
+  const int64_t pool_rows = call[code_.sizes.pool_rows];
+  call.require(code_.q, {batch, heads, 1, call[code_.sizes.depth]});
+  call.require(code_.k, {1, heads, pool_rows, call[code_.sizes.depth]});
+  call.require(code_.v, {1, heads, pool_rows, call[code_.sizes.value_depth]});
+  call.require(code_.table, {batch, call[code_.sizes.keys]});
   const int64_t depths = call[code_.sizes.depth] + call[code_.sizes.value_depth];
-  if (batch * heads * call[code_.sizes.value_depth] == 0) return;
-  const int threads = useful_threads(static_cast<double>(batch * heads * call[code_.sizes.keys] * depths) / 2);
+  if (batch * heads == 0 || call[code_.sizes.value_depth] == 0) return;
+  const int threads =
+      useful_threads(static_cast<double>(batch * call[code_.sizes.keys]) * static_cast<double>(heads * depths) / 2);
   const int64_t task_heads = std::min(ceil_div(heads, ceil_div(threads, batch)), kMaxHeads);
   const int64_t parts = ceil_div(heads, task_heads);
   parallel(batch * parts, threads, [&](Tasks& tasks) {

@@ -14,6 +14,17 @@ class LeftOperand {
   virtual Strip strip(int64_t group, Interval rows, Interval depth, float* buffer) const = 0;
   /// Whether all its rows are evenly spaced in memory.
   virtual bool is_matrix() const = 0;
+  /// If not zero, blocks of the depth can be read in place where they are multiples of this.
+  virtual int64_t run_length() const { return 0; }
+};
+
+struct ProductSizes {
+  int64_t groups;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+
+  bool empty() const { return groups == 0 || rows == 0 || columns == 0; }
 };
 
 /// A blocked, threaded matrix product that runs its epilogue on each piece of the result while that is in L1.
@@ -25,7 +36,10 @@ class Product {
   const ProductCode& code() const { return code_; }
   const Epilogue& epilogue() const { return epilogue_; }
 
-  void run(const Invocation& call, const LeftOperand& left) const;
+  /// It also requires that the right operand and the result fit their buffers.
+  ProductSizes measure(const Invocation& call) const;
+  /// The sizes are not empty.
+  void run(const Invocation& call, const ProductSizes& sizes, const LeftOperand& left) const;
 
  private:
   class Worker;

@@ -15,6 +15,8 @@ template <typename Visit>
 void for_each_row(const RowsCode& code, const Invocation& call, double cycles_per_element, const Visit& visit) {
   const int64_t rows = call[code.rows];
   const int64_t length = call[code.length];
+  call.require(code.input, {rows, length});
+  call.require(code.output, {rows, length});
   if (rows == 0 || length == 0) return;
   const int threads = useful_threads(static_cast<double>(rows * length) * cycles_per_element);
   const int64_t share = ceil_div(rows, int64_t{4} * threads);

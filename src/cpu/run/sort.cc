@@ -59,8 +59,9 @@ class SortKernel : public Kernel {
   void run(const Invocation& call) const override {
     const int64_t length = call[code_.rows.length];
     const bool tagged = sizeof(T) <= 4 && length <= int64_t{1} << 32;
+    const Memory workspace = call.memory(code_.keys, sizeof(Key));
     for_each_row(code_.rows, call, 30, [&](int64_t row) {
-      Key* keys = reinterpret_cast<Key*>(call.buffers[code_.keys]) + row * length;
+      Key* keys = reinterpret_cast<Key*>(workspace.region(row * length, {{length, 1}}));
       for_each_piece<T>(code_.rows, call, row, widen_, [&](int64_t first, const T* lanes, int64_t count) {
         for (int64_t i = 0; i < count; ++i) {
           const Key bits = code_.descending ? ~ordered_bits(lanes[i]) : ordered_bits(lanes[i]);

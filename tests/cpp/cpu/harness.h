@@ -51,20 +51,21 @@ class Case {
     return input(noise(dtype, shape), dynamic);
   }
 
-  ir::Value weight(DType dtype, const Extents& shape) {
-    const Tensor tensor = noise(dtype, shape);
+  ir::Value weight(const Tensor& tensor) {
     const Bytes bytes({tensor.as<std::byte>(), static_cast<std::size_t>(tensor.bytes())}, tensor.owner());
-    return graph.weight({"w" + std::to_string(weights_++), dtype, shape, bytes});
+    return graph.weight({"w" + std::to_string(weights_++), tensor.dtype(), tensor.shape(), bytes});
   }
+  ir::Value weight(DType dtype, const Extents& shape) { return weight(noise(dtype, shape)); }
 
-  /// Once only.
-  std::vector<Tensor> run(const std::vector<ir::Value>& outputs) {
+  /// One of these, once only.
+  Engine compile(const std::vector<ir::Value>& outputs) {
     for (std::size_t i = 0; i < outputs.size(); ++i) graph.output("y" + std::to_string(i), outputs[i]);
     CompileOptions options;
     options.device = "cpu";
     options.cache = false;
-    return api::compile_graph(std::move(graph).finish(), options).run(inputs_);
+    return api::compile_graph(std::move(graph).finish(), options);
   }
+  std::vector<Tensor> run(const std::vector<ir::Value>& outputs) { return compile(outputs).run(inputs_); }
 
   static ir::Number get(const Tensor& tensor, std::int64_t i) {
     return ir::load_number(tensor.as<std::byte>() + i * size_of(tensor.dtype()), tensor.dtype());

@@ -218,8 +218,9 @@ TEST(CpuLoops, ReductionsOverAnyAxesMatchPlainLoops) {
     }
     for (int64_t i = 0; i < result.elements(); ++i) {
       const Number actual = Case::get(result, i);
-      const double rounding =
-          op == Op::Add && is_float(dtype) ? 2e-7 * static_cast<double>(x.elements() / result.elements()) : 0;
+      const double rounding = op == Op::Add && is_float(dtype)
+                                  ? 2e-7 * static_cast<double>(x.elements()) / static_cast<double>(result.elements())
+                                  : 0;
       ASSERT_TRUE(agree(actual, expected[i], dtype, 0) || std::abs(actual.real() - expected[i].real()) < rounding) << i;
     }
   }
@@ -241,6 +242,36 @@ TEST(CpuLoops, SoftmaxOverAnyAxisMatchesPlainLoops) {
       for (int64_t i = 0; i < length; ++i) sum += std::exp(x.as<float>()[first + i * stride]);
       for (int64_t i = first; i < first + length * stride; i += stride) {
         ASSERT_NEAR(result.as<float>()[i] * sum / std::exp(x.as<float>()[i]), 1, 1e-5);
+      }
+    }
+  }
+}
+
+TEST(CpuLoops, ChannelsLastGroupNormMatchesPlainLoops) {
+  for (unsigned seed = 0; seed < 30; ++seed) {
+    SCOPED_TRACE(seed);
+    Case test(seed);
+    const int64_t pixels = test.one_of({2, 37, 300});
+    const int64_t groups = test.one_of({2, 5, 32});
+    const int64_t members = test.one_of({2, 3, 10, 40});
+    const Tensor x = test.noise(DType::F32, {test.between(1, 2), pixels, groups, members});
+    const Tensor scale = test.noise(DType::F32, {groups, members});
+    const ops::Normalized norm = ops::layer_norm(test.input(x, test.coin()), {1, 3}, 0.5);
+    const auto results = test.run({ops::apply(Op::Mul, norm.value, test.input(scale)), norm.mean});
+    for (int64_t group = 0; group < results[1].elements(); ++group) {
+      std::vector<int64_t> places;
+      for (int64_t i = 0; i < pixels * members; ++i) {
+        places.push_back(((group / groups * pixels + i / members) * groups + group % groups) * members + i % members);
+      }
+      double mean = 0;
+      double variance = 0;
+      for (const int64_t i : places) mean += x.as<float>()[i] / static_cast<double>(places.size());
+      for (const int64_t i : places)
+        variance += std::pow(x.as<float>()[i] - mean, 2) / static_cast<double>(places.size());
+      ASSERT_NEAR(results[1].as<float>()[group], mean, 1e-6);
+      for (const int64_t i : places) {
+        const double expected = (x.as<float>()[i] - mean) / std::sqrt(variance + 0.5);
+        ASSERT_NEAR(results[0].as<float>()[i], expected * scale.as<float>()[i % scale.elements()], 1e-5);
       }
     }
   }

@@ -98,6 +98,25 @@ TEST(CpuProducts, ConvMatchesItsDefinition) {
   }
 }
 
+TEST(CpuProducts, DepthwiseConvOfSlidingShapesMatchesItsDefinition) {
+  for (unsigned seed = 0; seed < 30; ++seed) {
+    SCOPED_TRACE(seed);
+    Case test(seed);
+    const std::int64_t taps = test.one_of({3, 5, 7});
+    const std::int64_t stride = test.one_of({1, 1, 2});
+    const std::int64_t dilation = stride == 1 ? test.between(1, 3) : 1;
+    const ConvShape conv{test.one_of({16, 20, 136}),
+                         1,
+                         1,
+                         {test.between(1, 4), test.between(5, 70)},
+                         {3, taps},
+                         {1, stride},
+                         {1, dilation},
+                         {1, test.between(0, taps * dilation)}};
+    compare_conv(test, DType::F32, conv, true);
+  }
+}
+
 TEST(CpuProducts, ConvOfWinogradShapesMatchesItsDefinition) {
   for (unsigned seed = 0; seed < 16; ++seed) {
     SCOPED_TRACE(seed);

@@ -43,7 +43,7 @@ HWY_INLINE To convert(From value) {
     return value != 0 ? 1 : 0;
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     using Limits = std::numeric_limits<To>;
-    constexpr auto kBeyond = static_cast<From>(Limits::max() / 2 + 1) * 2;
+    constexpr auto kBeyond = static_cast<From>((Limits::max() >> 1) + 1) * 2;
     const From floored = value > static_cast<From>(Limits::min()) ? value : static_cast<From>(Limits::min());
     const auto inside = static_cast<To>(value < kBeyond ? floored : From{0});
     return value >= kBeyond ? Limits::max() : inside;
@@ -129,7 +129,10 @@ LaneFunction narrowing(DType stored) {
 
 LaneFunction find_conversion(DType from, DType to) {
   if (const LaneFunction function = widening(from)) return function;
-  if (const LaneFunction function = narrowing(to)) return function;
+  if (const LaneFunction function = narrowing(to)) {
+    check(from == ir::register_type(to), "{} is not stored as {}", name_of(from), name_of(to));
+    return function;
+  }
   return with_register_type(from, [to]<typename From>(From) {
     return with_register_type(to, []<typename To>(To) -> LaneFunction { return each<From, To, convert<From, To>>; });
   });

@@ -45,7 +45,6 @@ using ReduceFunction = void (*)(const std::byte* block, Extent extent, Span kept
 
 /// These throw Error for a combination that the IR does not allow.
 LaneFunction lane_operation(ir::Op op, DType type);
-LaneFunction lane_pair(ir::Op first, ir::Op second);
 /// Between register types, from a stored type to its register type, or back.
 LaneFunction lane_conversion(DType from, DType to);
 ReduceFunction lane_reduction(ir::Op op, DType type);

@@ -16,6 +16,58 @@ constexpr int kVectorsPerPanel = kPanelWidth / kWidth;
 /// The fewest columns that a microkernel makes.
 constexpr int64_t kColumnStep = kWidth >= 8 ? kWidth : kPanelWidth;
 
+/// Tags for two integers that follow each other in depth.
+enum class BytePair : std::uint16_t {};
+enum class ShortPair : std::uint32_t {};
+
+template <typename T>
+constexpr bool kIsPair = std::is_same_v<T, BytePair> || std::is_same_v<T, ShortPair>;
+
+using Integers = hn::RebindToSigned<Floats>;
+using HWY_NAMESPACE::load;
+
+// Pairs of I16, and the I32 sums of their products, travel in the bits of floats.
+
+HWY_INLINE Vector load(const ShortPair* from) { return load(reinterpret_cast<const float*>(from)); }
+
+HWY_INLINE Vector load(const BytePair* from) {
+  const auto* bytes = reinterpret_cast<const std::int8_t*>(from);
+#if HWY_TARGET <= HWY_AVX2
+  const hn::Repartition<std::int16_t, Floats> shorts;
+  return hn::BitCast(Floats(), hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<std::int8_t, decltype(shorts)>(), bytes)));
+#else
+  std::int16_t shorts[2 * kWidth];
+  float lanes[kWidth];
+  std::copy_n(bytes, 2 * kWidth, shorts);
+  hwy::CopyBytes<sizeof(lanes)>(shorts, lanes);
+  return load(lanes);
+#endif
+}
+
+/// x86 has faster ways to multiply bytes, but they saturate.
+HWY_INLINE Vector add_products_of_pairs(Vector a, Vector b, Vector total) {
+  const Integers d;
+#if HWY_TARGET <= HWY_AVX2
+  const hn::Repartition<std::int16_t, Floats> shorts;
+  auto unused = hn::Zero(d);
+  auto sum =
+      hn::ReorderWidenMulAccumulate(d, hn::BitCast(shorts, a), hn::BitCast(shorts, b), hn::BitCast(d, total), unused);
+  // Integer additions may be reordered, and the compiler would then keep more products than there are registers.
+  asm("" : "+v"(sum.raw));
+#else
+  const auto low = [d](Vector x) { return hn::ShiftRight<16>(hn::ShiftLeft<16>(hn::BitCast(d, x))); };
+  const auto high = [d](Vector x) { return hn::ShiftRight<16>(hn::BitCast(d, x)); };
+  const auto sum = hn::Add(hn::BitCast(d, total), hn::Add(hn::Mul(low(a), low(b)), hn::Mul(high(a), high(b))));
+#endif
+  return hn::BitCast(Floats(), sum);
+}
+
+template <typename Visit>
+HWY_INLINE void with_panel_type(DType type, Visit visit) {
+  if (type == DType::I8) return visit(BytePair{});
+  return type == DType::I16 ? visit(ShortPair{}) : with_float_type(type, visit);
+}
+
 /// As many as leave registers for the operands.
 constexpr int panels_at_once(int rows) {
   if (kWidth == kPanelWidth) return 4;
@@ -75,9 +127,17 @@ HWY_NOINLINE void multiply_panels(const Strip& a, const Panels& b, int64_t depth
       for (int row = 0; row < Height; ++row) {
         const Vector left = all((row < 3 ? upper : lower)[row % 3 * a_stride]);
 #pragma GCC unroll 16
-        for (int v = 0; v < Vectors; ++v) totals[row][v] = hn::MulAdd(left, columns[v], totals[row][v]);
+        for (int v = 0; v < Vectors; ++v) {
+          Vector& total = totals[row][v];
+          total = kIsPair<T> ? add_products_of_pairs(left, columns[v], total) : hn::MulAdd(left, columns[v], total);
+        }
       }
     }
+  }
+  if constexpr (kIsPair<T>) {
+    for_each_vector(totals, [](Vector& total, int, int) SNUGRT_INLINE_LAMBDA {
+      total = hn::ConvertTo(Floats(), hn::BitCast(Integers(), total));
+    });
   }
 
   float* const out = sums.data + first * kPanelWidth;
@@ -127,7 +187,7 @@ void multiply_strip(const Strip& a, const Panels& b, int64_t depth, int64_t colu
     }
     return;
   }
-  with_float_type(b.type, [&]<typename T>(T) HWY_ATTR {
+  with_panel_type(b.type, [&]<typename T>(T) HWY_ATTR {
     if (sums.finish == nullptr || columns % kColumnStep == 0)
       return multiply_rows<T, kMaxRows>(a, b, depth, {0, columns}, sums, prefetch);
     // A finish must not touch memory beyond the last column.
@@ -135,6 +195,12 @@ void multiply_strip(const Strip& a, const Panels& b, int64_t depth, int64_t colu
     multiply_rows<T, kMaxRows>(a, b, depth, {0, done}, sums, prefetch);
     multiply_rows<T, kMaxRows>(a, b, depth, {done, columns}, {sums.data, sums.stride, sums.accumulate}, prefetch);
     cpu::finish_sums({sums.data + done, sums.stride}, {a.rows, columns - done}, sums.finish->from(0, done));
+  });
+}
+
+void widen(const std::byte* from, DType type, float* out, int64_t count) {
+  with_panel_type(type, [&]<typename T>(T) HWY_ATTR {
+    for (int64_t i = 0; i < count; i += kWidth) store(load(reinterpret_cast<const T*>(from) + i), out + i);
   });
 }
 
@@ -194,6 +260,10 @@ void multiply_strip(const Strip& a, const Panels& b, int64_t depth, int64_t colu
 void multiply_by_columns(const Strip& a, const std::byte* b, DType type, int64_t column_stride, int64_t depth,
                          int64_t columns, const Sums& sums) {
   SNUGRT_DISPATCH(multiply_by_columns)(a, b, type, column_stride, depth, columns, sums);
+}
+
+void widen(const std::byte* from, DType type, float* out, int64_t count) {
+  SNUGRT_DISPATCH(widen)(from, type, out, count);
 }
 
 }  // namespace snugrt::cpu

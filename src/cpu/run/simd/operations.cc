@@ -7,7 +7,7 @@
 
 #include <hwy/foreach_target.h>
 
-#include "cpu/run/simd/math-inl.h"
+#include "cpu/run/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace snugrt::cpu::HWY_NAMESPACE {
@@ -44,15 +44,6 @@ void one_by_one(Lanes a, Lanes b, Lanes /*c*/, std::byte* out, int64_t count) {
   }
 }
 
-template <Vector (*Function)(Vector)>
-void vectorised(Lanes a, Lanes /*b*/, Lanes /*c*/, std::byte* out, int64_t count) {
-  for (int64_t i = 0; i < count; i += kChunk) {
-    for (int64_t j = 0; j < kChunk; j += kWidth) {
-      store(Function(load(a.from<float>(i) + j)), reinterpret_cast<float*>(out) + i + j);
-    }
-  }
-}
-
 template <Op Operation, typename T>
 constexpr bool is_slow() {
   if (Operation == Op::Div) return !std::is_floating_point_v<T>;
@@ -71,16 +62,6 @@ LaneFunction loop_for() {
 }
 
 LaneFunction find_operation(Op op, DType type) {
-  if (type == DType::F32) {
-    switch (op) {
-      case Op::Exp: return vectorised<math::exp>;
-      case Op::Log: return vectorised<math::log>;
-      case Op::Erf: return vectorised<math::erf>;
-      case Op::Tanh: return vectorised<math::tanh>;
-      case Op::Sigmoid: return vectorised<math::sigmoid>;
-      default: break;
-    }
-  }
   return with_register_type(type, [op]<typename T>(T) -> LaneFunction {
     switch (op) {
 #define SNUGRT_CASE(name, ...) \

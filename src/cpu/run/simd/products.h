@@ -10,6 +10,7 @@ namespace snugrt::cpu {
 inline constexpr int64_t kStripRows = 6;
 
 /// A right operand in panels of kPanelWidth columns, all of which may be read. Strides count elements.
+/// With I8 or I16, an element is a pair of them, and so is each float of the left operand a pair of I16.
 struct Panels {
   const std::byte* data = nullptr;
   DType type = DType::F32;
@@ -60,7 +61,7 @@ struct Sums {
 };
 
 /// Memory to fetch into the cache meanwhile: for panel p, from data + p * panel_bytes on, `step` bytes further for
-/// each step in depth. It must all exist: a prefetch of an unmapped page walks the page tables each time.
+/// each step in depth. Nearly all must exist: a prefetch of an unmapped page walks the page tables each time.
 struct Prefetch {
   const std::byte* data = nullptr;
   int64_t panel_bytes = 0;
@@ -76,25 +77,8 @@ void multiply_strip(const Strip& a, const Panels& b, int64_t depth, int64_t colu
 void multiply_by_columns(const Strip& a, const std::byte* b, DType type, int64_t column_stride, int64_t depth,
                          int64_t columns, const Sums& sums);
 
-/// One tap of a depthwise window that lies inside the image.
-struct Tap {
-  int64_t input;  ///< In elements, from the run's first input.
-  const float* weights;
-};
-
-/// A run of output pixels that share their taps. The sums are dense [pixels, channels].
-struct DepthwiseRun {
-  const std::byte* input;
-  DType type;
-  int64_t pixel_step;
-  const Tap* taps;
-  int64_t tap_count;
-  int64_t pixels;
-  int64_t channels;
-  float* sums;
-};
-
-void convolve_depthwise(const DepthwiseRun& run);
+/// Converts halves to floats, or pairs of I8 to pairs of I16. Both sides have room to the end of their last chunk.
+void widen(const std::byte* from, DType type, float* out, int64_t count);
 
 /// One query's softmax so far.
 struct RunningSoftmax {

@@ -43,20 +43,32 @@ HWY_INLINE T fold_row(const T* values, int64_t count) {
   return total;
 }
 
+/// The rows are folded among themselves first, which is quicker, and for sums more accurate.
+template <Op Operation, typename T, int64_t Width>
+HWY_INLINE int64_t fold_columns(const T* values, Extent extent, int64_t column, T* totals) {
+  for (; column + Width <= extent.columns; column += Width) {
+    T partials[Width];
+    for (int64_t i = 0; i < Width; ++i) partials[i] = values[column + i];
+    for (int64_t row = 1; row < extent.rows; ++row)
+      fold_lanes<Operation>(partials, values + row * extent.columns + column, Width);
+    fold_lanes<Operation>(totals + column, partials, Width);
+  }
+  return column;
+}
+
 template <Op Operation, typename T>
 void reduce(const std::byte* block, Extent extent, Span kept, std::byte* out) {
   const auto* values = reinterpret_cast<const T*>(block);
   auto* totals = reinterpret_cast<T*>(out);
   if (extent.lanes() == 0) return;
   if (kept == Span::Full || kept == Span::Single) extent = {1, extent.lanes()};
+  if (has_columns(kept)) {
+    const int64_t done = fold_columns<Operation, T, kChunk>(values, extent, 0, totals);
+    fold_columns<Operation, T, 1>(values, extent, done, totals);
+    return;
+  }
   for (int64_t row = 0; row < extent.rows; ++row, values += extent.columns) {
-    if (has_columns(kept)) {
-      int64_t i = 0;
-      for (; i + kChunk <= extent.columns; i += kChunk) fold_lanes<Operation>(totals + i, values + i, kChunk);
-      for (; i < extent.columns; ++i) totals[i] = spelling::apply<Operation>(totals[i], values[i]);
-    } else {
-      totals[row] = spelling::apply<Operation>(totals[row], fold_row<Operation>(values, extent.columns));
-    }
+    totals[row] = spelling::apply<Operation>(totals[row], fold_row<Operation>(values, extent.columns));
   }
 }
 

@@ -1,0 +1,118 @@
+// Products that read quantised weights as they are stored, against plain loops.
+
+#include "cpu/harness.h"
+#include "ops/elementwise.h"
+#include "ops/quantize.h"
+#include "ops/values.h"
+#include "ops/views.h"
+
+namespace snugrt::testing {
+namespace {
+
+using ir::Value;
+
+/// Any values of the type, or with `extreme` only its least and its greatest.
+Tensor codes(Case& test, DType dtype, const Extents& shape, bool extreme = false) {
+  const Tensor tensor = Tensor::allocate(dtype, shape);
+  const std::int64_t least = is_signed_integer(dtype) ? -(1 << (bit_width(dtype) - 1)) : 0;
+  const std::int64_t greatest = least + (1 << bit_width(dtype)) - 1;
+  for (std::int64_t i = 0; i < tensor.elements(); ++i) {
+    const std::int64_t value = extreme ? (test.between(0, 20) == 0 ? least : greatest) : test.between(least, greatest);
+    Case::set(tensor, i, ir::Number::of_integer(value));
+  }
+  return tensor;
+}
+
+/// `stored` as a weight, which the kernels read quantised, and as an input, which they see only as floats.
+std::array<Value, 2> both_ways(Case& test, const Tensor& stored) { return {test.weight(stored), test.input(stored)}; }
+
+TEST(CpuQuantized, IntegerMatMulIsExact) {
+  for (unsigned seed = 0; seed < 30; ++seed) {
+    SCOPED_TRACE(seed);
+    Case test(seed);
+    const std::int64_t rows = test.one_of({1, 4, 7, 20});
+    const std::int64_t columns = test.one_of({1, 16, 50, 140});
+    const std::int64_t depth = test.one_of({2, 7, 130, 1500});
+    const bool extreme = test.coin();
+    const Tensor a = codes(test, test.one_of({DType::U8, DType::I8}), {rows, depth}, extreme);
+    const Tensor b = codes(test, test.one_of({DType::U8, DType::I8}), {depth, columns}, extreme);
+    const Tensor a_zero = codes(test, a.dtype(), {});
+    const Tensor b_zero = codes(test, b.dtype(), {columns});
+    const bool shifts = test.coin();
+    const Tensor sums = test.run({ops::integer_matmul(test.input(a, true), test.input(a_zero), test.weight(b),
+                                                      shifts ? test.weight(b_zero) : Value())})[0];
+    for (std::int64_t i = 0; i < sums.elements(); ++i) {
+      std::int64_t expected = 0;
+      for (std::int64_t k = 0; k < depth; ++k) {
+        expected += (Case::get(a, i / columns * depth + k).integer() - Case::get(a_zero, 0).integer()) *
+                    (Case::get(b, k * columns + i % columns).integer() -
+                     (shifts ? Case::get(b_zero, i % columns).integer() : 0));
+      }
+      ASSERT_EQ(Case::get(sums, i).integer(), expected) << "element " << i;
+    }
+  }
+}
+
+TEST(CpuQuantized, ConvOfDequantisedOperandsMatchesFloats) {
+  for (unsigned seed = 0; seed < 24; ++seed) {
+    SCOPED_TRACE(seed);
+    Case test(seed);
+    const std::int64_t groups = test.one_of({1, 1, 2});
+    const std::int64_t channels = test.one_of({1, 3, 8, 150});
+    const std::int64_t filters = groups * test.one_of({5, 16, 36});
+    const std::int64_t taps = test.one_of({1, 3});
+    const std::int64_t pad = test.between(0, 1);
+    const Tensor image =
+        codes(test, DType::U8, {test.between(1, 2), groups * channels, test.between(3, 9), test.between(3, 14)});
+    const Value x = ops::dequantize(test.input(image),
+                                    {test.input(DType::F32, {}), test.weight(codes(test, DType::U8, {}))}, DType::F32);
+    const ops::Quantization by_filter{test.weight(DType::F32, {filters}), {}, 0};
+    const ops::ConvOptions options{
+        .strides = {1, test.between(1, 2)}, .pads_before = {pad, pad}, .pads_after = {pad, 0}, .groups = groups};
+    std::vector<Value> outputs;
+    for (const Value stored : both_ways(test, codes(test, DType::I8, {filters, channels, taps, taps}))) {
+      outputs.push_back(ops::conv(x, ops::dequantize(stored, by_filter, DType::F32), {}, options));
+    }
+    const auto results = test.run(outputs);
+    expect_close(results[0], results[1]);
+  }
+}
+
+TEST(CpuQuantized, MatMulByBlocksMatchesFloats) {
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    Case test(seed);
+    const DType real = test.one_of({DType::F32, DType::F32, DType::F16});
+    const DType type = test.one_of({DType::U4, DType::I4, DType::U8, DType::I8});
+    const std::int64_t columns = test.one_of({1, 16, 50, 150});
+    const std::int64_t block = test.one_of({16, 32, 128, 512});
+    const std::int64_t depth = block * test.one_of({1, 3, 9});
+    const Extents blocks{columns, depth / block};
+    const ops::Quantization quantization{test.weight(real, blocks),
+                                         test.coin() ? test.weight(codes(test, type, blocks)) : Value(), 1, block};
+    const Value a = test.input(real, {test.one_of({1, 2, 3, 6, 7, 20}), depth}, true);
+    std::vector<Value> outputs;
+    for (const Value stored : both_ways(test, codes(test, type, {columns, depth}))) {
+      outputs.push_back(ops::matmul(a, ops::transpose(ops::dequantize(stored, quantization, real), {1, 0})));
+    }
+    const auto results = test.run(outputs);
+    expect_close(results[0], results[1]);
+  }
+}
+
+TEST(CpuQuantized, WeightsNeverExistAsFloats) {
+  constexpr std::int64_t kSide = 512;
+  for (const bool integers : {false, true}) {
+    Case test(0);
+    const Value scale = test.weight(DType::F32, {});
+    const Value a = integers ? ops::dequantize(test.input(DType::U8, {1, kSide}), {scale}, DType::F32)
+                             : test.input(DType::F32, {1, kSide});
+    const Value b =
+        ops::dequantize(test.weight(DType::I8, {kSide, kSide}), {test.weight(DType::F32, {kSide})}, DType::F32);
+    const Plan plan = test.compile({ops::matmul(a, b)}).plan({});
+    EXPECT_LT(plan.weights_bytes + plan.scratch_bytes, kSide * kSide * 5 / 4);
+  }
+}
+
+}  // namespace
+}  // namespace snugrt::testing

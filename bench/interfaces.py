@@ -62,7 +62,7 @@ def _calls(path: Path, inputs: Arrays, device: str) -> dict[str, tuple[bool, Cal
         "Python, NumPy": (False, lambda: engine.run(inputs)),
         "Python, PyTorch": (True, lambda: (engine.run(tensors), wait())),
         "provider": (False, lambda: session.run(None, inputs)),
-        "provider, I/O binding": (True, lambda keep=bound: session.run_with_iobinding(binding)),
+        "provider, I/O binding": (True, lambda: (session.run_with_iobinding(binding), bound)),
     }
 
 

@@ -33,7 +33,7 @@ class Unit:
         return all(cause.stat().st_mtime < self.stamp.stat().st_mtime for cause in causes)
 
     def findings(self, build: Path) -> list[str]:
-        command = [CLANG_TIDY, "--quiet", "-p", build, self.source]
+        command: list[str | Path] = [CLANG_TIDY, "--quiet", "-p", build, self.source]
         run = subprocess.run(command, capture_output=True, text=True)
         if run.returncode:
             return FINDING_START.split(run.stdout)[1:] or [run.stdout + run.stderr]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -116,8 +116,7 @@ class _DLPack(Framework):
 NUMPY = Framework()
 
 
-@functools.cache
-def framework_of(kind: type) -> Framework:
+def _choose_framework(kind: type) -> Framework:
     if issubclass(kind, np.ndarray | np.generic) or not hasattr(kind, "__dlpack__"):
         return NUMPY
     if kind is _core.Tensor:
@@ -125,6 +124,9 @@ def framework_of(kind: type) -> Framework:
     if "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor):
         return _PyTorch()
     return _DLPack()
+
+
+framework_of: Callable[[type], Framework] = functools.cache(_choose_framework)
 
 
 def run(engine: _core.Engine, inputs: Mapping[str, Any]) -> list[Any]:

@@ -22,6 +22,7 @@ from bench import interfaces, promises, runners
 from bench.measure import MIB, Footprint
 from bench.models import Model
 from bench.processes import Process, export_all
+from bench.refit import cache_and_refit
 from bench.table import print_table
 from bench.workloads import WORKLOADS
 
@@ -233,6 +234,7 @@ def chained_engines(device: str, jobs: int) -> None:
 SCENARIOS: dict[str, Callable[[str, int], None]] = {
     "chained-engines": chained_engines,
     "build-residue": build_residue,
+    "cache-and-refit": cache_and_refit,
     "ten-models": ten_models,
     "interfaces": interfaces.interfaces,
     "large-build": promises.large_build,

@@ -50,7 +50,7 @@ class _Native(Framework):
         return engine.run(inputs)
 
 
-class _PyTorch(Framework):
+class PyTorch(Framework):
     """Runs on PyTorch's current stream, into tensors from its allocator, as its own ops do."""
 
     def __init__(self) -> None:
@@ -68,7 +68,7 @@ class _PyTorch(Framework):
         if array.is_cuda:
             self._torch.cuda.current_stream(array.device).synchronize()
 
-    def _allocate(self, dtype: str, shape: tuple[int, ...], gpu: int | None) -> tuple[Any, Any]:
+    def allocate(self, dtype: str, shape: tuple[int, ...], gpu: int | None) -> tuple[Any, Any]:
         device = "cpu" if gpu is None else gpu
         # Passed by position, the shape takes twice as long to parse.
         array = self._torch.empty(size=shape, dtype=getattr(self._torch, dtype), device=device)
@@ -81,7 +81,7 @@ class _PyTorch(Framework):
                 stream = self._torch._C._cuda_getCurrentRawStream(sample.get_device())
             else:
                 self.wait(sample)
-        outputs = engine.run(inputs, stream, self._allocate)
+        outputs = engine.run(inputs, stream, self.allocate)
         return [self._torch.from_dlpack(x) if type(x) is _core.Tensor else x for x in outputs]
 
 
@@ -122,7 +122,7 @@ def _choose_framework(kind: type) -> Framework:
     if kind is _core.Tensor:
         return _Native()
     if "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor):
-        return _PyTorch()
+        return PyTorch()
     return _DLPack()
 
 

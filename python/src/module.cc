@@ -49,6 +49,7 @@ void bind_functions(nb::module_& module) {
     for (const auto& [name, tensor] : read_safetensors(path)) tensors[name.c_str()] = tensor;
     return tensors;
   });
+  module.def("prune_cache", prune_cache, unlocked);
   module.def("check_model", check_model, unlocked);
 }
 

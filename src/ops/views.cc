@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "ir/views.h"
 #include "ops/values.h"
 #include "sym/shape.h"
 #include "sym/transform.h"
@@ -90,6 +91,29 @@ Expr broadcast_extent(GraphBuilder& graph, const Expr& a, const Expr& b,
   Shape sources = broadcast_sources(a);
   for (const Expr& source : broadcast_sources(b)) sources.push_back(source);
   return common_extent(sources);
+}
+
+// The parts as one view, if they are views of one tensor that continue each other, as the pieces of a split do.
+Value rejoined(std::span<const Value> parts, int axis, const Shape& shape) {
+  GraphBuilder& graph = parts[0].graph();
+  const ir::Node* first = graph.producer(parts[0]);
+  const ir::Instruction* rule = first != nullptr ? ir::view_load(first->primitive) : nullptr;
+  if (rule == nullptr || rule->stored != parts[0].dtype()) return {};
+  const auto source_index = [&](const Index& at) {
+    Index index;
+    for (const Expr& position : rule->index) index.push_back(sym::substitute_loops(position, at));
+    return index;
+  };
+  Expr start;
+  for (const Value& part : parts) {
+    const ir::Node* node = graph.producer(part);
+    const ir::Instruction* load = node != nullptr ? ir::view_load(node->primitive) : nullptr;
+    Index at = sym::loop_variables(part.shape());
+    at[axis] += start;
+    if (load == nullptr || node->inputs != first->inputs || load->index != source_index(at)) return {};
+    start += part.dim(axis);
+  }
+  return reindex({graph, first->inputs[rule->slot]}, shape, source_index);
 }
 
 }  // namespace
@@ -232,6 +256,7 @@ Value concat(std::span<const Value> parts, std::int64_t axis) {
     if (part.dim(along) != 0) kept.push_back(part);
   }
   if (kept.size() <= 1) return kept.empty() ? parts[0] : kept[0];
+  if (const Value whole = rejoined(kept, along, shape)) return whole;
   return parts[0].graph().add(ir::Concat{along}, kept, {parts[0].dtype(), std::move(shape)});
 }
 

@@ -211,6 +211,8 @@ def test_torch_tensorrts_options_are_honoured(tmp_path):
         compiled = snugrt.torch.compile(model, x, **kept, **more)
         assert len(compiled.engines) == engines
         assert_close(compiled(x), model(x))
+    snugrt.torch.compile(model, x, **kept, engine_cache_size=0)
+    assert not snugrt.torch.compile(model, x, **kept).cache_hit
     half = snugrt.torch.compile(model, x, enabled_precisions={torch.float32, torch.float16})
     assert half.engines[0].precision == "fp16"
 

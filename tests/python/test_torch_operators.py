@@ -89,6 +89,7 @@ def views(x):
         [x[..., :7].split(3, -1), x[..., :7].split([2, 5], 2), x[..., :7].chunk(3, -1)],
         [x[:2].unbind(), torch.cat([x, x + 1], 1), torch.stack([x, -x], -1), x.flip(0, 2)],
         [x.roll((1, -2), (0, 2)), x.roll(4), x.unfold(2, 3, 2), x.diagonal(1, 1, 2)],
+        [torch.cat([x[:, :2], x[:, 2:]], 1), torch.cat([x[..., 1:3], x[..., 4:]], 2)],
         [x.tril(), x.triu(1), x.contiguous(), x.detach(), x.clone().copy_(x[:1])],
     ]
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -99,6 +100,25 @@ def test_a_module_that_changes_its_type_is_compiled_again():
     assert_close(compiled(X.double()), model(X.double()))
     with pytest.raises(snugrt.Error, match="export the model again"):
         program(X)
+
+
+def test_calls_beside_refits_see_one_set_of_weights_or_the_other(device):
+    compiled, sets = build(Net(0), device), [Net(seed).state_dict() for seed in (1, 0)]
+    first = compiled(X)
+    with ThreadPoolExecutor(3) as pool:
+        calls = [pool.submit(compiled, X) for _ in range(300)]
+        while not calls[-1].done():
+            sets.reverse()
+            compiled.refit(sets[0])
+    compiled.refit(Net(1))
+    second = compiled(X)
+    assert all(call.result().equal(first) or call.result().equal(second) for call in calls)
+
+
+def test_a_refit_outlives_a_change_of_mode():
+    compiled = snugrt.torch.compile(Net(0).train(), X)
+    compiled.refit(Net(1))
+    assert_close(compiled.eval()(X), Net(1)(X))
 
 
 def saved(model, path):

@@ -18,6 +18,7 @@ from snugrt.torch._graph import Graph
 from snugrt.torch._options import Options
 from snugrt.torch._partition import lower, partition
 from snugrt.torch._runner import on_host
+from snugrt.torch._spill import release_pages
 from snugrt.torch._translate import Translation, value_of
 from snugrt.torch._weights import Weights, read_state_dict
 
@@ -68,7 +69,9 @@ def build_engine(
     for target, value in graph.mutations.items():
         translation.add_output(translation.port_name(target), value, over=target)
     settings = {**options, "shapes": options.get("shapes") or translation.hints}
-    return translation.program.compile(make_options(device, settings))
+    core = translation.program.compile(make_options(device, settings))
+    release_pages()
+    return core
 
 
 class ProgramEngine(Engine):

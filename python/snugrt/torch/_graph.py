@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -103,16 +102,16 @@ def is_in_place(node: Node) -> bool:
     return not any(argument.is_write for argument in schema.arguments[1:])
 
 
-def viewed_by(node: Node) -> Iterator[Node]:
+def viewed_by(node: Node) -> list[Node]:
     """The arguments that its result may share memory with."""
     schema = schema_of(node)
     if schema is None:
-        yield from node.all_input_nodes
-    elif torch.Tag.maybe_aliasing_or_mutating in node.target.tags or any(
-        result.alias_info for result in schema.returns
-    ):
-        # Batch norm has that tag because it may update its statistics, and returns new memory.
-        yield from node.all_input_nodes[: 0 if "_norm" in schema.name else 1]
+        return node.all_input_nodes
+    if any(result.alias_info for result in schema.returns):
+        return node.all_input_nodes[:1]
+    # Batch norm has this tag because it may update its statistics, but returns new memory.
+    may_alias = torch.Tag.maybe_aliasing_or_mutating in node.target.tags
+    return node.all_input_nodes if may_alias and "_norm" not in schema.name else []
 
 
 def has_visible_writes(graph: Graph) -> bool:

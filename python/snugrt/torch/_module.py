@@ -22,7 +22,7 @@ from snugrt.torch._partition import Fallback, lower, partition, warn_of
 from snugrt.torch._runner import Runner
 from snugrt.torch._signature import Signature, flatten, summary
 from snugrt.torch._sources import ModuleSource, ProgramSource
-from snugrt.torch._weights import read_state_dict
+from snugrt.torch._weights import Weights, read_state_dict
 
 _REMEMBERED_CALLS = 4096
 
@@ -36,6 +36,26 @@ class _Variant:
     runner: Runner
 
 
+class _CallsUnderWay:
+    """Calls run side by side. New weights wait for them, or a call could use some of each."""
+
+    def __init__(self) -> None:
+        self._count, self._changed = 0, threading.Condition()
+
+    def enter(self) -> None:
+        with self._changed:
+            self._count += 1
+
+    def leave(self) -> None:
+        with self._changed:
+            self._count -= 1
+            self._changed.notify_all()
+
+    def wait(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._count == 0)
+
+
 class CompiledModule(torch.nn.Module):
     """Called like the original, whose parameters and attributes it shows. See docs/pytorch.md."""
 
@@ -43,7 +63,7 @@ class CompiledModule(torch.nn.Module):
         super().__init__()
         self.training = False
         self._options = options
-        self._lock = threading.RLock()
+        self._lock, self._calls = threading.RLock(), _CallsUnderWay()
         self._variants: list[_Variant] = []
         self._variant_by_call: dict[Hashable, _Variant] = {}
         self._source: ModuleSource | ProgramSource
@@ -54,7 +74,7 @@ class CompiledModule(torch.nn.Module):
             for table in ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"):
                 self.__dict__[table] = model.__dict__[table]
         if options.state_dict is not None:
-            self._source.weights.replace(read_state_dict(options.state_dict), copy=False)
+            self._source.weights.borrow(read_state_dict(options.state_dict))
         self._layout = self._source.layout()
         self._generation = -1
         self._types: list[Any] = []
@@ -73,13 +93,23 @@ class CompiledModule(torch.nn.Module):
             raise
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        variant, leaves = self._prepare(args, kwargs)
-        outputs = variant.runner(variant.signature.ordered(leaves))
+        with self._lock:
+            variant, leaves = self._prepare(args, kwargs)
+            self._calls.enter()
+        try:
+            outputs = variant.runner(variant.signature.ordered(leaves))
+        finally:
+            self._calls.leave()
         devices = {leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor)}
         if devices and variant.runner.device not in devices:
             home = devices.pop()
             outputs = [o.to(home) if isinstance(o, torch.Tensor) else o for o in outputs]
         return pytree.tree_unflatten(outputs, variant.output_structure)
+
+    def train(self, mode: bool = True) -> CompiledModule:
+        if isinstance(self._source, ModuleSource):
+            self._source.module.train(mode)
+        return super().train(mode)
 
     def prepare(self, *args: Any, **kwargs: Any) -> None:
         """Compiles whatever this call would need, and runs nothing."""
@@ -105,7 +135,8 @@ class CompiledModule(torch.nn.Module):
         return bool(self.engines) and all(engine.cache_hit for engine in self.engines)
 
     def report(self) -> str:
-        counts = f"engines: {len(self.engines)}; calls left to PyTorch: {len(self.fallbacks)}"
+        engines = sum(variant.runner.engine_count for variant in self._variants)
+        counts = f"engines: {engines}; calls left to PyTorch: {len(self.fallbacks)}"
         return "\n  ".join([counts, *map(str, self.fallbacks)])
 
     def refit(self, weights: Any = None) -> None:
@@ -115,7 +146,7 @@ class CompiledModule(torch.nn.Module):
         nothing, it reads the module's weights again.
         """
         tensors = read_state_dict({} if weights is None else weights)
-        self._change(lambda: self._source.weights.replace(tensors, copy=True))
+        self._change(lambda current: current.replace(tensors))
 
     def merge_lora(self, lora: Any, scale: float = 1.0, prefix: str = "") -> None:
         """Adds a LoRA to the weights: tensors by name, or a path. Only keys with `prefix` count."""
@@ -123,13 +154,16 @@ class CompiledModule(torch.nn.Module):
             lora = Path(lora) / "adapter_model.safetensors"
         tensors = {key: t for key, t in read_state_dict(lora).items() if key.startswith(prefix)}
         config = saved_config(Path(lora)) if isinstance(lora, str | os.PathLike) else {}
-        weights = self._source.weights
-        parsed = parse_lora(tensors, config, {n: weights.own(n).shape for n in weights}, scale)
-        self._change(lambda: weights.merge(parsed))
+
+        def merge(weights: Weights) -> None:
+            shapes = {name: weights.own(name).shape for name in weights}
+            weights.merge(parse_lora(tensors, config, shapes, scale))
+
+        self._change(merge)
 
     def remove_lora(self) -> None:
         """Removes every merged LoRA. The results have the same bits as before."""
-        self._change(self._source.weights.remove_loras)
+        self._change(Weights.remove_loras)
 
     def save(self, path: str | os.PathLike[str], *, weights: bool = True) -> None:
         """Writes the latest compilation as one engine, for `snugrt.load` or C++."""
@@ -147,24 +181,31 @@ class CompiledModule(torch.nn.Module):
             core = build_engine(graph, structure, self._source.weights, "auto", options)
             Engine(core).save(path, weights=weights)
 
-    def _change(self, action: Callable[[], None]) -> None:
-        with self._lock, self._source.weights.all_or_nothing():
-            action()
-            self._refresh()
+    def _change(self, action: Callable[[Weights], None]) -> None:
+        with self._lock:
+            self._follow_layout()
+            self._calls.wait()
+            with self._source.weights.all_or_nothing():
+                action(self._source.weights)
+                self._refresh()
+
+    def _follow_layout(self) -> None:
+        if self._source.layout() != self._layout:
+            self._forget_variants()
+            self._source.start_again()
+            self._layout, self._generation = self._source.layout(), -1
 
     def _refresh(self) -> None:
         """Follows whatever has happened to the model since the last call."""
         source = self._source
-        if source.layout() != self._layout:
-            self._forget_variants()
-            source.start_again()
-            self._layout, self._generation = source.layout(), -1
+        self._follow_layout()
         source.weights.poll()
         if source.weights.generation == self._generation:
             return
         if (types := source.types()) != self._types and self._variants:
             self._forget_variants()
         self._types = types
+        self._calls.wait()
         for variant in self._variants:
             variant.runner.update()
         self._generation = source.weights.generation
@@ -195,7 +236,7 @@ class CompiledModule(torch.nn.Module):
                 return variant
         if isinstance(self._source, ProgramSource):
             raise _core.Error(objection)
-        program, smallest_size = self._source.export(leaves, structure)
+        program, smallest_size = self._source.export(leaves, structure, not self._variants)
         return self._add_variant(program, smallest_size, leaves)
 
     def _add_variant(
@@ -208,6 +249,7 @@ class CompiledModule(torch.nn.Module):
         self._device = self._device or source.device(inputs)
         if options.weights == "take" and is_first:
             source.weights.take_over()
+            self._options = dataclasses.replace(options, device=self._device)
         runner = Runner(parts, source.weights, self._device, self._shares(), source.name, options)
         self._types = source.types()
         variant = _Variant(Signature(program, smallest_size), program.call_spec.out_spec, runner)

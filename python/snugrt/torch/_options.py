@@ -51,6 +51,7 @@ class Options:
     torch_executed_ops: Collection[Any] = ()
     require_full_compilation: bool = False
     dryrun: bool = False
+    engine_cache_size: int | None = None
     engine: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Those of `snugrt.compile`."""
 

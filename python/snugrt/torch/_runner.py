@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,16 +13,19 @@ from torch.fx.node import map_aggregate
 from torch.utils.dlpack import to_dlpack
 
 import snugrt._core as _core
+from snugrt._arrays import PyTorch
 from snugrt._engine import Engine
 from snugrt._functions import make_options
 from snugrt.torch._graph import Graph
 from snugrt.torch._options import Options
 from snugrt.torch._partition import Partition
+from snugrt.torch._spill import release_pages, spilled
 from snugrt.torch._translate import Translation, inverse, is_size, memory_order, value_of
-from snugrt.torch._weights import Spill, Weights
+from snugrt.torch._weights import Weights
 
 Values = dict[Node, Any]
 Placement = Callable[[torch.device], torch.device]
+_ALLOCATE = PyTorch().allocate
 
 
 def lend(tensor: torch.Tensor, order: tuple[int, ...] | None = None) -> Any:
@@ -35,15 +39,8 @@ def on_host(tensors: Mapping[str, torch.Tensor]) -> dict[str, _core.Tensor]:
     if absent := [name for name, tensor in tensors.items() if tensor.is_meta]:
         raise _core.Error(f"the weight {absent[0]!r} has no values; give them with state_dict=")
     moved = {name: t for name, t in tensors.items() if not (t.is_cpu and t.is_contiguous())}
-    if moved:
-        spill = Spill(moved.values())
-        moved = {name: spill.add(tensor) for name, tensor in moved.items()}
+    moved = dict(zip(moved, spilled([*moved.values()]), strict=True))
     return {name: _core.Tensor(lend(tensor)) for name, tensor in {**tensors, **moved}.items()}
-
-
-def _allocate(dtype: str, shape: tuple[int, ...], gpu: int | None) -> tuple[Any, Any]:
-    tensor = torch.empty(shape, dtype=getattr(torch, dtype), device="cpu" if gpu is None else gpu)
-    return tensor, to_dlpack(tensor)
 
 
 def _lender(value: Any) -> Callable[[Any], Any]:
@@ -112,7 +109,7 @@ class _EnginePart:
         if self._device.type == "cuda":
             stream = torch._C._cuda_getCurrentRawStream(self._device.index)
         inputs = [lender(values[node]) for node, lender in self._lenders]
-        outputs = self._bound.run(inputs, stream, _allocate)
+        outputs = self._bound.run(inputs, stream, _ALLOCATE)
         for (node, receiver), output in zip(self._receivers, outputs, strict=True):
             values[node] = receiver(
                 torch.from_dlpack(output) if type(output) is _core.Tensor else output
@@ -140,7 +137,7 @@ class _TorchPart:
             return self._place(given) if isinstance(given, torch.device) else given
 
         args, kwargs = map_aggregate((self._call.args, self._call.kwargs), resolve)
-        with torch.no_grad():
+        with torch.no_grad(), torch._C._DisableAutocast():
             values[self._call] = self._call.target(*args, **kwargs)
 
 
@@ -193,7 +190,12 @@ class Runner:
                 self._steps.insert(0, (part, [node for node in reads if node not in later]))
                 later.update(reads)
         self.engines = [part.engine for part, _ in self._steps if isinstance(part, _EnginePart)]
-        weights.release_pages()
+        self.engine_count = sum(is_engine for is_engine, _ in partition.parts)
+        release_pages()
+        if options.engine_cache_size is not None:
+            _core.prune_cache(
+                options.engine_cache_size, os.fspath(options.engine.get("cache_dir", ""))
+            )
 
     def place(self, device: torch.device) -> torch.device:
         """Where a tensor lives that was on `device` when the graph was traced."""
@@ -226,7 +228,7 @@ class Runner:
             for part, _ in self._steps:
                 part.load(self)
             self._generation = self._weights.generation
-            self._weights.release_pages()
+            release_pages()
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         originals = dict(zip(self.graph.inputs, inputs, strict=True))

@@ -39,7 +39,7 @@ class _Source:
         return []
 
     def start_again(self) -> None:
-        """Forgets all that was learnt of the model."""
+        """Finds the model's weights again, after its layout has changed."""
 
     def adopt(self, graph: Graph, program: ExportedProgram) -> None:
         """Makes `weights` hold each of the graph's weights."""
@@ -63,21 +63,25 @@ class ModuleSource(_Source):
         self.module = module
         self._dynamic_shapes = dynamic_shapes
         self._shapes_seen: dict[Hashable, list[list[Any]]] = {}
+        self.weights = Weights()
         self.start_again()
 
     def start_again(self) -> None:
-        self.weights = Weights()
+        earlier, self.weights = self.weights, Weights()
         self._children = [each._modules for each in self.module.modules() if each._modules]
         for path, owner in self.module.named_modules(remove_duplicate=False):
             for holder in (owner._parameters, owner._buffers):
                 for key in (key for key, tensor in holder.items() if tensor is not None):
                     self.weights.track(f"{path}.{key}" if path else key, holder, key)
+        self.weights.inherit(earlier)
 
     def layout(self) -> list[Any]:
         children = itertools.chain.from_iterable(map(dict.values, self._children))
         return [self.module.training, *children]
 
-    def export(self, leaves: Sequence[Any], structure: Hashable) -> tuple[ExportedProgram, int]:
+    def export(
+        self, leaves: Sequence[Any], structure: Hashable, is_first: bool
+    ) -> tuple[ExportedProgram, int]:
         """A program for this call, and the smallest size that its dynamic axes hold for."""
         home = _busiest_device([*map(self.weights.own, self.weights)])
         # Distinct objects, or export would take one tensor passed twice for one input.
@@ -88,9 +92,9 @@ class ModuleSource(_Source):
             for leaf in leaves
         ]
         args, kwargs = pytree.tree_unflatten(examples, structure)
-        is_declared = self._dynamic_shapes is not None and not self._shapes_seen
+        is_declared = self._dynamic_shapes is not None and is_first
         found = self._axes_that_varied(examples, structure)
-        with torch.no_grad():
+        with torch.no_grad(), torch._C._DisableAutocast():
             dynamic_shapes = self._dynamic_shapes if is_declared else found
             program = torch.export.export(self.module, args, kwargs, dynamic_shapes=dynamic_shapes)
         return program, 0 if is_declared else 2

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import mmap
+import logging
 import os
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
 import snugrt._core as _core
 from snugrt.torch._lora import Lora
+from snugrt.torch._spill import spilled
 
-_ALIGNMENT = 64
+_LOG = logging.getLogger("snugrt.torch")
 
 
 def read_state_dict(source: Any) -> dict[str, torch.Tensor]:
@@ -27,31 +27,6 @@ def read_state_dict(source: Any) -> dict[str, torch.Tensor]:
         name: torch.from_dlpack(array) if type(array) is _core.Tensor else torch.as_tensor(array)
         for name, array in source.items()
     }
-
-
-class Spill:
-    """Copies of tensors in a temporary file, whose pages the system can drop and read again."""
-
-    def __init__(self, originals: Iterable[torch.Tensor]) -> None:
-        size = sum(tensor.nbytes + _ALIGNMENT for tensor in originals) + _ALIGNMENT
-        with tempfile.TemporaryFile(dir=os.environ.get("TMPDIR", "/var/tmp")) as file:
-            os.posix_fallocate(file.fileno(), 0, size)  # A full disk is an error here, not a crash.
-            self._mapping = mmap.mmap(file.fileno(), size)
-        self._end = 0
-
-    def add(self, tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.numel() == 0:
-            return torch.empty(tensor.shape, dtype=tensor.dtype)
-        start, self._end = self._end, -(-(self._end + tensor.nbytes) // _ALIGNMENT) * _ALIGNMENT
-        flat = torch.frombuffer(
-            self._mapping, dtype=tensor.dtype, count=tensor.numel(), offset=start
-        )
-        copy = flat.view(tensor.shape).copy_(tensor.detach())
-        self.release_pages()
-        return copy
-
-    def release_pages(self) -> None:
-        self._mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def _stamp(tensor: torch.Tensor) -> tuple[int, int]:
@@ -73,7 +48,7 @@ class Weights:
         self._replaced: dict[str, torch.Tensor] = {}
         self._loras: list[Lora] = []
         self._merged: dict[str, torch.Tensor] = {}
-        self._spills: list[Spill] = []
+        self._in_files = False
 
     def track(self, name: str, holder: Mapping[str, Any], key: str) -> None:
         """The weight is whatever `holder[key]` is at the time."""
@@ -166,16 +141,36 @@ class Weights:
             complete.update(dict.fromkeys(ties[name], tensor.detach()))
         return complete
 
-    def replace(self, tensors: Mapping[str, torch.Tensor], copy: bool) -> None:
-        complete = self.checked(tensors)
-        if copy:
-            distinct = {id(tensor): (name, tensor) for name, tensor in complete.items()}
-            copies = {
-                key: torch.empty_like(self[name]).copy_(tensor)
-                for key, (name, tensor) in distinct.items()
-            }
-            complete = {name: copies[id(tensor)] for name, tensor in complete.items()}
-        self._replaced.update(complete)
+    def borrow(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        """Uses the tensors themselves, which may be mapped from a file."""
+        self._replaced.update(self.checked(tensors))
+        self._in_files = True
+        self.changed()
+
+    def replace(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        """Uses copies, each kept where the weight that it replaces was."""
+        complete, ties = self.checked(tensors), self.ties()
+        names = [name for name in complete if name == ties[name][0]]
+        filed = [name for name in names if self._in_files and self[name].is_cpu]
+        copies = dict(zip(filed, spilled([complete[name] for name in filed]), strict=True))
+        for name in names:
+            if name not in copies:
+                copies[name] = torch.empty_like(self[name]).copy_(complete[name])
+            self._replaced.update(dict.fromkeys(ties[name], copies[name]))
+        self.changed()
+
+    def inherit(self, earlier: Weights) -> None:
+        """Keeps the refits and LoRAs of the weights that both have."""
+        earlier.poll()
+        kept = {name for name in earlier if name in self and self.own(name) is earlier.own(name)}
+        if lost := (earlier._replaced.keys() | earlier._merged.keys()) - kept:
+            _LOG.warning("The module no longer has %r, so its refit or LoRA is gone.", min(lost))
+        self._replaced = {name: t for name, t in earlier._replaced.items() if name in kept}
+        self._loras = [
+            Lora({n: lora.factors[n] for n in lora.factors.keys() & kept})
+            for lora in earlier._loras
+        ]
+        self._in_files = earlier._in_files
         self.changed()
 
     def merge(self, lora: Lora) -> None:
@@ -189,16 +184,10 @@ class Weights:
     def take_over(self) -> None:
         """Moves the module's tensors into a file, one at a time, so that their memory is freed."""
         self.poll()
-        tensors = {id(t): t for t in map(self.own, self._watched) if not t.is_meta}.values()
-        self._spills.append(Spill(tensors))
-        devices = {tensor.device for tensor in tensors}
-        for tensor in tensors:
-            tensor.data = self._spills[-1].add(tensor)
-        if any(device.type == "cuda" for device in devices):
-            torch.cuda.empty_cache()
+        tensors = [*{id(t): t for t in map(self.own, self._watched) if not t.is_meta}.values()]
+        for tensor, copy in zip(tensors, spilled(tensors), strict=True):
+            tensor.data = copy
+        torch.cuda.empty_cache()
+        self._in_files = True
         self._stamps = [_stamp(holder[key]) for holder, key in self._watched.values()]
         self.changed()
-
-    def release_pages(self) -> None:
-        for spill in self._spills:
-            spill.release_pages()

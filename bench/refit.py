@@ -1,0 +1,62 @@
+"""The `cache-and-refit` scenario, on FLUX's transformer."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from bench.processes import Process
+from bench.table import print_table
+
+
+def _serve(device: str, seed: int, cache_dir: str, refit: bool) -> Iterator[list[list[str]]]:
+    import torch
+
+    import snugrt
+    from bench import flux
+
+    torch.set_grad_enabled(False)
+    model = flux.random_flux(device, flux.FULL_DEPTH if device == "cuda" else (2, 4), seed)
+    inputs = flux.step_inputs(device)
+    program = torch.export.export(model, (), inputs)
+    yield []  # The other process may still be exporting.
+
+    def row(name: str, start: float) -> list[str]:
+        output = compiled(**inputs).sample.cpu()
+        seconds = time.perf_counter() - start
+        model.load_state_dict(fresh, strict=False)
+        exact = flux.in_float32(model, inputs).cpu()
+        errors = [(y - exact).norm() / exact.norm() for y in (output, model(**inputs).sample.cpu())]
+        return [name, f"{seconds:.1f}", *(f"{error:.2e}" for error in errors)]
+
+    fresh: dict[str, Any] = {}
+    start = time.perf_counter()
+    compiled = snugrt.torch.compile(program, cache_dir=cache_dir, require_full_compilation=True)
+    rows = [row(f"Weights {seed}, {'from the cache' if compiled.cache_hit else 'compiled'}", start)]
+    if refit:
+        for name, weight in model.state_dict().items():
+            if ".attn.to_" in name:
+                fresh[name] = weight.flip(0)
+        start = time.perf_counter()
+        compiled.refit(fresh)
+        rows.append(row(f"After a refit of {len(fresh)} weights", start))
+        try:
+            snugrt.torch.compile(program, engine_cache=cache_dir)
+        except TypeError as error:
+            print(f"A misnamed option: {error}\n", flush=True)
+    yield rows
+
+
+def cache_and_refit(device: str, jobs: int) -> None:
+    """FLUX in two processes with different weights and one cache, timed from export to answer."""
+    rows = []
+    with tempfile.TemporaryDirectory() as cache_dir:
+        processes = [Process(_serve, device, seed, cache_dir, seed > 0) for seed in (0, 1)]
+        for process in processes:
+            process.receive()
+        for process in processes:
+            process.resume()
+            rows += process.result()
+    print_table(["Process", "Seconds", "Error against float32", "Eager bf16's error"], rows)

@@ -8,7 +8,10 @@ namespace {
 
 constexpr int64_t kTransposeSide = 64;
 /// A reduction over columns wants several rows in a block, to spread the cost of updating its totals.
-constexpr int64_t kMaxReducedColumns = 256;
+constexpr int64_t kMaxReducedColumns = 1024;
+constexpr int64_t kMinReducedRows = 4;
+/// With fewer rows for each thread, threads take columns instead.
+constexpr int64_t kMinSharedRows = 32;
 constexpr int64_t kTasksPerThread = 8;
 
 /// The iteration space of one run, cut into blocks.
@@ -42,7 +45,9 @@ class Grid {
       if (resident) max_columns = LoopCode::kMaxResidentRow;
     } else if (is_inner(code_.row_variable)) {
       const int64_t others = outer_points() / all_columns;
-      max_columns = std::min(kMaxReducedColumns, ceil_div(all_columns, ceil_div(threads, others)));
+      const int64_t pieces = inner_points() < kMinSharedRows * threads ? ceil_div(threads, others) : 1;
+      max_columns = std::min(kMaxReducedColumns, ceil_div(all_columns, pieces));
+      lanes = std::max(lanes, kMinReducedRows * std::min(max_columns, lanes));
     } else if (code_.transposes) {
       lanes = kTransposeSide * kTransposeSide;
       max_columns = std::max(kTransposeSide, lanes / all_rows);
@@ -55,19 +60,12 @@ class Grid {
     if (code_.row_variable != kNone) steps_[code_.row_variable] = std::clamp<int64_t>(all_rows, 1, rows);
   }
 
-  int64_t outer_blocks() const {
-    int64_t count = 1;
-    for (int axis = 0; axis < code_.outer_count; ++axis) count *= ceil_div(extents_[axis], steps_[axis]);
-    return count;
-  }
+  int64_t outer_blocks() const { return blocks(0, code_.outer_count); }
+  int64_t inner_blocks() const { return blocks(code_.outer_count, rank_); }
 
-  void seek(int64_t block, int64_t* origin) const {
-    std::fill_n(origin, rank_, 0);
-    for (int axis = code_.outer_count - 1; axis >= 0 && block > 0; --axis) {
-      const int64_t count = ceil_div(extents_[axis], steps_[axis]);
-      origin[axis] = block % count * steps_[axis];
-      block /= count;
-    }
+  void seek(int64_t outer_block, int64_t inner_block, int64_t* origin) const {
+    place(0, code_.outer_count, outer_block, origin);
+    place(code_.outer_count, rank_, inner_block, origin);
   }
 
   /// Both return false after the last block, with their axes back at zero.
@@ -92,6 +90,21 @@ class Grid {
     return count;
   }
 
+  int64_t blocks(int begin, int end) const {
+    int64_t count = 1;
+    for (int axis = begin; axis < end; ++axis) count *= ceil_div(extents_[axis], steps_[axis]);
+    return count;
+  }
+
+  void place(int begin, int end, int64_t block, int64_t* origin) const {
+    std::fill(origin + begin, origin + end, 0);
+    for (int axis = end - 1; axis >= begin && block > 0; --axis) {
+      const int64_t count = ceil_div(extents_[axis], steps_[axis]);
+      origin[axis] = block % count * steps_[axis];
+      block /= count;
+    }
+  }
+
   bool advance(int begin, int end, int64_t* origin) const {
     for (int axis = end - 1; axis >= begin; --axis) {
       origin[axis] += steps_[axis];
@@ -106,6 +119,53 @@ class Grid {
   int64_t* extents_;
   int64_t* steps_;
 };
+
+/// For reductions with fewer blocks of rows than threads. Each pass is a job of its own, cut along the inner variables.
+void share_rows(const Routine& routine, const Invocation& call, const Grid& grid, int threads) {
+  const int sections = static_cast<int>(routine.code().section_ends.size());
+  const int64_t blocks = grid.outer_blocks();
+  const int64_t share = ceil_div(grid.inner_blocks(), ceil_div(threads, blocks));
+  const int64_t parts = ceil_div(grid.inner_blocks(), share);
+  Arena shared;
+  Machine last(routine, call, grid.capacity(), shared);
+  auto* const last_origin = shared.take<int64_t>(grid.rank());
+  auto** const saved = shared.take<std::byte*>(sections);
+  for (int pass = 1; pass < sections; pass += 2)
+    saved[pass] = shared.take<std::byte>(blocks * parts * last.totals_bytes(pass));
+  const auto totals_of = [&](int pass, int64_t block, int64_t part) {
+    return saved[pass] + (block * parts + part) * last.totals_bytes(pass);
+  };
+  // Runs the even sections before `end`, with the passes between them taken from what they saved.
+  const auto catch_up = [&](Machine& machine, int64_t block, int end, int64_t* origin) {
+    grid.seek(block, 0, origin);
+    for (int section = 0; section < end; section += 2) {
+      grid.run(machine, origin, section);
+      for (int64_t part = 0; part < parts && section + 1 < end; ++part)
+        machine.absorb_totals(section + 1, totals_of(section + 1, block, part));
+    }
+  };
+
+  for (int pass = 1; pass < sections; pass += 2) {
+    parallel(blocks * parts, threads, [&](Tasks& tasks) {
+      Arena arena;
+      Machine machine(routine, call, grid.capacity(), arena);
+      if (grid.walks_down()) machine.expect_rows_below();
+      auto* origin = arena.take<int64_t>(grid.rank());
+      for (int64_t task = 0; tasks.next(task);) {
+        const int64_t block = task / parts;
+        const int64_t part = task % parts;
+        catch_up(machine, block, pass, origin);
+        grid.seek(block, part * share, origin);
+        int64_t left = share;
+        do {
+          grid.run(machine, origin, pass);
+        } while (--left > 0 && grid.next_inner(origin));
+        machine.save_totals(pass, totals_of(pass, block, part));
+      }
+    });
+  }
+  for (int64_t block = 0; block < blocks; ++block) catch_up(last, block, sections, last_origin);
+}
 
 class LoopKernel : public Kernel {
  public:
@@ -125,15 +185,17 @@ class LoopKernel : public Kernel {
     grid.cut(routine.block_lanes(), resident, threads);
 
     const int64_t blocks = grid.outer_blocks();
-    const int64_t share = ceil_div(blocks, threads == 1 ? 1 : threads * kTasksPerThread);
     const int sections = static_cast<int>(routine.code().section_ends.size());
+    if (sections > 1 && blocks < threads && grid.inner_blocks() >= threads)
+      return share_rows(routine, call, grid, threads);
+    const int64_t share = ceil_div(blocks, threads == 1 ? 1 : threads * kTasksPerThread);
     parallel(ceil_div(blocks, share), threads, [&](Tasks& tasks) {
       Arena arena;
       Machine machine(routine, call, grid.capacity(), arena);
       if (grid.walks_down()) machine.expect_rows_below();
       auto* origin = arena.take<int64_t>(grid.rank());
       for (int64_t task = 0; tasks.next(task);) {
-        grid.seek(task * share, origin);
+        grid.seek(task * share, 0, origin);
         int64_t left = share;
         do {
           for (int section = 0; section < sections; ++section) {

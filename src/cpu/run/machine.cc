@@ -95,6 +95,37 @@ void Machine::run(const int64_t* origin, int64_t rows, int64_t columns, const fl
   run(origin, rows, columns);
 }
 
+template <typename Visit>
+void Machine::for_each_total(int pass, Visit visit) const {
+  const Bytecode& code = routine_.code_;
+  int64_t place = 0;
+  for (ValueId id = code.section_begin(pass); id < code.section_ends[pass]; ++id) {
+    const Instruction& instruction = code.instructions[id];
+    if (instruction.code != Opcode::Reduce) continue;
+    visit(routine_.resolved_[id], storage(instruction.b), extent(instruction.span).lanes(), place);
+    place += slot_bytes_;
+  }
+}
+
+int64_t Machine::totals_bytes(int pass) const {
+  int64_t bytes = 0;
+  for_each_total(pass, [&](const auto&...) { bytes += slot_bytes_; });
+  return bytes;
+}
+
+void Machine::save_totals(int pass, std::byte* out) const {
+  for_each_total(pass, [&](const Routine::Resolved& resolved, const std::byte* totals, int64_t lanes, int64_t place) {
+    std::memcpy(out + place, totals, lanes * resolved.element_bytes);
+  });
+}
+
+void Machine::absorb_totals(int pass, const std::byte* saved) {
+  for_each_total(pass, [&](const Routine::Resolved& resolved, std::byte* totals, int64_t lanes, int64_t place) {
+    resolved.reduce(saved + place, {1, lanes}, Span::Full, totals);
+    if (lanes == 1) splat(totals, resolved.element_bytes, totals, 1);
+  });
+}
+
 Access Machine::access(const Instruction& instruction) const {
   const Bytecode& code = routine_.code_;
   const Extent block = extent(instruction.span);
@@ -190,7 +221,7 @@ void Machine::chain_and_store(const Instruction& instruction, std::byte* spare) 
   if (rows.columns % kChunk == 0 && (rows.rows == 1 || rows.columns >= kChainLanes)) {
     if (auto* const out = reinterpret_cast<float*>(rows_in_place(where, memory))) {
       const int64_t stride = where.offsets.row_stride;
-      const int64_t next = walks_down_ ? multiply_add(block.rows, stride, 0) : 0;
+      const int64_t next = walks_down_ ? multiply_add(block.rows, stride, 0) : rows.rows == 1 ? rows.columns : 0;
       return run_chain(values_[instruction.a], routine_.code_.links_of(instruction), values_, rows,
                        {out, stride, next});
     }

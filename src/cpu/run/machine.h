@@ -24,6 +24,12 @@ class Machine {
   /// which the processor does not do by itself.
   void expect_rows_below() { walks_down_ = true; }
 
+  /// Threads that share a pass each save their totals, in this many bytes. Whoever goes on runs the section before the
+  /// pass and absorbs them all.
+  int64_t totals_bytes(int pass) const;
+  void save_totals(int pass, std::byte* out) const;
+  void absorb_totals(int pass, const std::byte* saved);
+
   /// The lanes of Bytecode::result, until the next run.
   template <typename T>
   const T* result() const {
@@ -32,6 +38,8 @@ class Machine {
 
  private:
   Changes run_steps(std::span<const ScalarStep> steps, const int64_t* origin);
+  template <typename Visit>
+  void for_each_total(int pass, Visit visit) const;
   void execute(ValueId id);
   Lanes broadcast(const Instruction& instruction, int element_bytes, std::byte* out) const;
   void chain(const Instruction& instruction, std::byte* out) const;

@@ -70,6 +70,7 @@ engine::Program varied_program(Case& test) {
       ops::softmax(rows, 1),
       ops::softmax(floats({40, 20}), 0),
       ops::reduce(ir::Op::Add, floats({30, 8, 3}), {0, 2}, false),
+      ops::softmax(floats({40000}), 0),
       ops::pad(rows, {1, 2}, {0, 3}),
       ops::gather(rows, test.input(DType::I64, {6}), 1),
       ops::convert(ops::transpose(rows, {1, 0}), DType::F16),

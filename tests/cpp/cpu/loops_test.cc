@@ -251,7 +251,7 @@ TEST(CpuLoops, ChannelsLastGroupNormMatchesPlainLoops) {
   for (unsigned seed = 0; seed < 30; ++seed) {
     SCOPED_TRACE(seed);
     Case test(seed);
-    const int64_t pixels = test.one_of({2, 37, 300});
+    const int64_t pixels = test.one_of({2, 37, 700});
     const int64_t groups = test.one_of({2, 5, 32});
     const int64_t members = test.one_of({2, 3, 10, 40});
     const Tensor x = test.noise(DType::F32, {test.between(1, 2), pixels, groups, members});

@@ -40,8 +40,8 @@ class Tile {
       SNUGRT_BINARY(Mul, hn::Mul(x, y));
       SNUGRT_BINARY(Div, hn::Div(x, y));
       SNUGRT_BINARY(DivInto, hn::Div(y, x));
-      SNUGRT_BINARY(Min, hn::IfThenElse(hn::Eq(x, x), at_most(y, x), x));
-      SNUGRT_BINARY(Max, hn::IfThenElse(hn::Eq(x, x), at_least(y, x), x));
+      SNUGRT_BINARY(Min, minimum(x, y));
+      SNUGRT_BINARY(Max, maximum(x, y));
       SNUGRT_BINARY(AtMost, at_most(x, y));
       SNUGRT_BINARY(AtLeast, at_least(x, y));
       SNUGRT_UNARY(Neg, hn::Neg(x));
@@ -106,7 +106,7 @@ int64_t run_tiles(Lanes first, std::span<const Link> links, const Lanes* values,
   for (int64_t row = 0; row < extent.rows; ++row) {
     for (int64_t column = begin; column < end; column += kStep) {
       float* const to = out.data + row * out.stride + column;
-      for (int64_t i = 0; i < kStep && out.next != 0; i += kChunk) __builtin_prefetch(to + out.next + i, 0, 2);
+      for (int64_t i = 0; i < kStep && out.next != 0; i += kChunk) fetch_to_write(to + out.next + i);
       Tile<Count> tile(first, row * extent.columns + column);
       for (const Link& link : links) tile.follow(link, values);
       tile.write(to);

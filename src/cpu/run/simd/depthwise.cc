@@ -31,8 +31,7 @@ HWY_NOINLINE void convolve_group(D d, const DepthwiseLine& line, int64_t first, 
         const T* input = reinterpret_cast<const T*>(line.input) + (upcoming + start * line.pixel_stride + channel);
         for (int i = 0; i < kPixels * Stride; ++i) __builtin_prefetch(input + i * step, 0, 2);
       }
-      for (int i = 0; i < kPixels; ++i)
-        __builtin_prefetch(finish.out.data + (kPixels + i) * finish.out.stride + channel, 0, 2);
+      for (int i = 0; i < kPixels; ++i) fetch_to_write(finish.out.data + (kPixels + i) * finish.out.stride + channel);
     }
     hn::Vec<D> totals[kPixels][1];
     for_each_vector(totals, [d](hn::Vec<D>& total, int, int) SNUGRT_INLINE_LAMBDA { total = hn::Zero(d); });

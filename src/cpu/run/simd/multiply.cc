@@ -89,16 +89,18 @@ HWY_NOINLINE void multiply_panels(const Strip& a, const Panels& b, int64_t depth
   const T* right = reinterpret_cast<const T*>(b.data) + first * panel_stride;
 
   // What the end of this call reads and writes arrives while it multiplies.
-  const auto fetch = [first](const float* data, int64_t stride) SNUGRT_INLINE_LAMBDA {
+  const auto fetch = [first](const float* data, int64_t stride, bool writes) SNUGRT_INLINE_LAMBDA {
     for (int row = 0; row < Height; ++row) {
-      for (int panel = 0; panel < kPanels; ++panel)
-        __builtin_prefetch(data + row * stride + (first + panel) * kPanelWidth);
+      for (int panel = 0; panel < kPanels; ++panel) {
+        const float* const line = data + row * stride + (first + panel) * kPanelWidth;
+        writes ? fetch_to_write(line) : __builtin_prefetch(line);
+      }
     }
   };
-  if (sums.accumulate || sums.finish == nullptr) fetch(sums.data, sums.stride);
+  if (sums.accumulate || sums.finish == nullptr) fetch(sums.data, sums.stride, true);
   if (const Finish* finish = sums.finish) {
-    fetch(finish->out.data, finish->out.stride);
-    if (finish->addends[1].data != nullptr) fetch(finish->addends[1].data, finish->addends[1].stride);
+    fetch(finish->out.data, finish->out.stride, true);
+    if (finish->addends[1].data != nullptr) fetch(finish->addends[1].data, finish->addends[1].stride, false);
   }
 
   Vector totals[Height][Vectors];

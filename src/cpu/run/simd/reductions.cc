@@ -18,57 +18,78 @@ namespace {
 using ir::Op;
 
 template <Op Operation, typename T>
-HWY_INLINE void fold_lanes(T* HWY_RESTRICT totals, const T* HWY_RESTRICT values, int64_t count) {
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i) totals[i] = spelling::apply<Operation>(totals[i], values[i]);
+constexpr bool kHasVectors = std::is_same_v<T, float> && Operation != Op::Mul;
+
+template <Op Operation>
+HWY_INLINE Vector fold(Vector a, Vector b) {
+  return Operation == Op::Add ? hn::Add(a, b) : Operation == Op::Min ? minimum(a, b) : maximum(a, b);
 }
 
-/// Folds a row, which is not empty, through partial totals side by side.
-template <Op Operation, typename T>
-HWY_INLINE T fold_row(const T* values, int64_t count) {
-  constexpr int64_t kPartials = 2 * kChunk;
-  T total = values[0];
-  int64_t i = 1;
-  if (count >= kPartials) {
-    T partials[kPartials];
-    std::copy_n(values, kPartials, partials);
-    for (i = kPartials; i + kPartials <= count; i += kPartials) fold_lanes<Operation>(partials, values + i, kPartials);
-    fold_lanes<Operation>(partials, partials + 16, 16);
-    fold_lanes<Operation>(partials, partials + 8, 8);
-    fold_lanes<Operation>(partials, partials + 4, 4);
-    fold_lanes<Operation>(partials, partials + 2, 2);
-    total = spelling::apply<Operation>(partials[0], partials[1]);
+/// Folds `count` groups of Count vectors that lie `stride` apart.
+template <Op Operation, int Count>
+HWY_INLINE void fold_vectors(const float* values, int64_t count, int64_t stride, Vector (&partials)[Count]) {
+  for (int v = 0; v < Count; ++v) partials[v] = load(values + v * kWidth);
+  for (int64_t i = 1; i < count; ++i) {
+    for (int v = 0; v < Count; ++v) partials[v] = fold<Operation>(partials[v], load(values + i * stride + v * kWidth));
   }
-  for (; i < count; ++i) total = spelling::apply<Operation>(total, values[i]);
+}
+
+template <Op Operation>
+HWY_INLINE float fold_lanes(Vector lanes) {
+  if (Operation == Op::Add || !hn::AllTrue(Floats(), hn::Eq(lanes, lanes))) return sum_of(lanes);
+  return hn::GetLane(Operation == Op::Min ? hn::MinOfLanes(Floats(), lanes) : hn::MaxOfLanes(Floats(), lanes));
+}
+
+template <Op Operation, typename T>
+HWY_INLINE T fold_row(T total, const T* values, int64_t count) {
+  int64_t done = 0;
+  if constexpr (kHasVectors<Operation, T>) {
+    if (count >= kWidth) {
+      Vector lanes = load(values);
+      done = kWidth;
+      if (count >= 4 * kWidth) {
+        Vector partials[4];
+        fold_vectors<Operation>(values, count / (4 * kWidth), 4 * kWidth, partials);
+        lanes = fold<Operation>(fold<Operation>(partials[0], partials[1]), fold<Operation>(partials[2], partials[3]));
+        done = count - count % (4 * kWidth);
+      }
+      for (; done + kWidth <= count; done += kWidth) lanes = fold<Operation>(lanes, load(values + done));
+      total = spelling::apply<Operation>(total, fold_lanes<Operation>(lanes));
+    }
+  }
+  for (; done < count; ++done) total = spelling::apply<Operation>(total, values[done]);
   return total;
 }
 
 /// The rows are folded among themselves first, which is quicker, and for sums more accurate.
-template <Op Operation, typename T, int64_t Width>
-HWY_INLINE int64_t fold_columns(const T* values, Extent extent, int64_t column, T* totals) {
-  for (; column + Width <= extent.columns; column += Width) {
-    T partials[Width];
-    for (int64_t i = 0; i < Width; ++i) partials[i] = values[column + i];
-    for (int64_t row = 1; row < extent.rows; ++row)
-      fold_lanes<Operation>(partials, values + row * extent.columns + column, Width);
-    fold_lanes<Operation>(totals + column, partials, Width);
+template <Op Operation, int Count>
+HWY_INLINE int64_t fold_columns(const float* values, Extent extent, int64_t column, float* totals) {
+  for (; column + Count * kWidth <= extent.columns; column += Count * kWidth) {
+    Vector partials[Count];
+    fold_vectors<Operation>(values + column, extent.rows, extent.columns, partials);
+    for (int v = 0; v < Count; ++v)
+      store(fold<Operation>(load(totals + column + v * kWidth), partials[v]), totals + column + v * kWidth);
   }
   return column;
 }
 
 template <Op Operation, typename T>
 void reduce(const std::byte* block, Extent extent, Span kept, std::byte* out) {
-  const auto* values = reinterpret_cast<const T*>(block);
-  auto* totals = reinterpret_cast<T*>(out);
+  const T* HWY_RESTRICT values = reinterpret_cast<const T*>(block);
+  T* HWY_RESTRICT totals = reinterpret_cast<T*>(out);
   if (extent.lanes() == 0) return;
   if (kept == Span::Full || kept == Span::Single) extent = {1, extent.lanes()};
-  if (has_columns(kept)) {
-    const int64_t done = fold_columns<Operation, T, kChunk>(values, extent, 0, totals);
-    fold_columns<Operation, T, 1>(values, extent, done, totals);
-    return;
+  int64_t done = 0;
+  if constexpr (kHasVectors<Operation, T>) {
+    if (has_columns(kept))
+      done = fold_columns<Operation, 1>(values, extent, fold_columns<Operation, 4>(values, extent, 0, totals), totals);
   }
   for (int64_t row = 0; row < extent.rows; ++row, values += extent.columns) {
-    totals[row] = spelling::apply<Operation>(totals[row], fold_row<Operation>(values, extent.columns));
+    if (has_columns(kept)) {
+      for (int64_t i = done; i < extent.columns; ++i) totals[i] = spelling::apply<Operation>(totals[i], values[i]);
+    } else {
+      totals[row] = fold_row<Operation>(totals[row], values, extent.columns);
+    }
   }
 }
 

@@ -59,6 +59,15 @@ HWY_INLINE hn::Vec<D> load(const F16* from, D d = {}) {
 #endif
 }
 
+/// A line that another core has read must be taken from it first, which a plain prefetch leaves to the store.
+HWY_INLINE void fetch_to_write(const void* address) {
+#if HWY_TARGET <= HWY_AVX2
+  asm("prefetchw (%0)" : : "r"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 // Both keep a NaN in x. On x86, min and max return their second operand if either is NaN.
 template <typename V>
 HWY_INLINE V at_most(V x, V limit) {
@@ -69,6 +78,10 @@ template <typename V>
 HWY_INLINE V at_least(V x, V limit) {
   return HWY_TARGET <= HWY_AVX2 ? hn::Max(limit, x) : hn::IfThenElse(hn::Lt(x, limit), limit, x);
 }
+
+/// Unlike those, these keep a NaN in either operand.
+HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::Eq(a, a), at_most(b, a), a); }
+HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::Eq(a, a), at_least(b, a), a); }
 
 HWY_INLINE float sum_of(Vector value) { return hn::GetLane(hn::SumOfLanes(Floats(), value)); }
 

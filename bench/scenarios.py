@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import interfaces, promises, runners
+from bench import generation, interfaces, promises, runners
 from bench.measure import MIB, Footprint
 from bench.models import Model
 from bench.processes import Process, export_all
@@ -236,6 +236,8 @@ SCENARIOS: dict[str, Callable[[str, int], None]] = {
     "build-residue": build_residue,
     "cache-and-refit": cache_and_refit,
     "ten-models": ten_models,
+    "large-batch-t5": generation.large_batch_t5,
+    "generation": generation.speed,
     "interfaces": interfaces.interfaces,
     "large-build": promises.large_build,
     "plan-accuracy": promises.plan_accuracy,

@@ -40,6 +40,9 @@ struct Arguments {
   bool profile = false;
   std::string trace;
   std::map<std::string, std::string> trtexec_flags;
+  std::vector<std::string> prompts;
+  bool ids = false;
+  std::map<std::string, std::string> generation;  ///< GenerationConfig's fields, as JSON.
 };
 
 ExitStatus run_command(const Arguments& arguments);
@@ -50,6 +53,7 @@ ExitStatus check_command(const Arguments& arguments);
 ExitStatus inspect_command(const Arguments& arguments);
 ExitStatus cache_list_command(const Arguments& arguments);
 ExitStatus cache_prune_command(const Arguments& arguments);
+ExitStatus generate_command(const Arguments& arguments);
 ExitStatus exec_command(const Arguments& arguments);
 
 }  // namespace snugrt::cli

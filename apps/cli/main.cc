@@ -25,6 +25,7 @@ class Grammar {
     add_plan();
     add_bench();
     add_readers();
+    add_generate();
     add_exec();
   }
 
@@ -195,6 +196,28 @@ class Grammar {
     CLI::App& prune = add_command(cache, "prune", "Remove the least recently used entries", cache_prune_command);
     prune.add_option("--keep", arguments_.keep, "How much to keep. Default: nothing")->type_name("SIZE");
     add_cache_dir(prune);
+  }
+
+  void add_generate() {
+    CLI::App& generate = add_command(app_, "generate", "Generate text with a T5 or BART model", generate_command);
+    generate.add_option("MODEL_DIR", arguments_.model, "A Hugging Face folder")->required()->type_name("");
+    generate.add_option("PROMPT", arguments_.prompts, "One or more; each gets a line")->required()->type_name("");
+    generate.add_flag("--ids", arguments_.ids, "Prompts and results are token ids");
+    for (const char* name :
+         {"max_new_tokens", "min_new_tokens", "num_beams", "length_penalty", "temperature", "top_k", "top_p", "min_p",
+          "seed", "repetition_penalty", "presence_penalty", "frequency_penalty", "no_repeat_ngram_size"}) {
+      std::string flag = fmt::format("--{}", name);
+      std::ranges::replace(flag, '_', '-');
+      const auto set = [this, name](const std::string& value) { arguments_.generation[name] = value; };
+      generate.add_option_function<std::string>(flag, set)->type_name("N")->group(
+          "Search (by default, the model's own)");
+    }
+    generate.add_flag_callback(
+        "--do-sample", [this] { arguments_.generation["do_sample"] = "true"; }, "Draw the tokens at random");
+    add_budget(generate);
+    add_compile_options(generate);
+    for (const char* unused : {"--shape", "--no-fusion"}) generate.remove_option(generate.get_option(unused));
+    generate.get_option("--precision")->description("fp32, bf16 or fp16. Default: bf16 on a GPU, fp32 on the CPU");
   }
 
   void add_exec() {

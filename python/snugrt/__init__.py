@@ -23,6 +23,7 @@ from snugrt._core import (
 )
 from snugrt._engine import Engine
 from snugrt._functions import check, compile, load, set_budget
+from snugrt._generator import Generation, Generator
 
 __version__ = version()
 
@@ -37,6 +38,8 @@ def __getattr__(name: str) -> ModuleType:
 __all__ = [
     "Engine",
     "Error",
+    "Generation",
+    "Generator",
     "KernelTime",
     "MemoryReport",
     "OutOfBudget",

@@ -39,5 +39,6 @@ void bind_tensor(nb::module_& module);
 void bind_reports(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_aten(nb::module_& module);
+void bind_generator(nb::module_& module);
 
 }  // namespace snugrt::python

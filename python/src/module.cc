@@ -67,5 +67,6 @@ NB_MODULE(_core, module) {
   bind_reports(module);
   bind_engine(module);
   bind_aten(module);
+  bind_generator(module);
   bind_functions(module);
 }

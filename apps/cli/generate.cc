@@ -1,0 +1,91 @@
+#include <fmt/core.h>
+#include <fmt/ranges.h>
+
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "commands.h"
+#include "output.h"
+#include "snugrt/generator.h"
+#include "snugrt/memory.h"
+#include "snugrt/progress.h"
+
+namespace snugrt::cli {
+namespace {
+
+Tokens parse_ids(std::string text) {
+  std::ranges::replace(text, ',', ' ');
+  std::istringstream words(text);
+  Tokens tokens;
+  for (Token token = 0; !(words >> std::ws).eof(); tokens.push_back(token)) {
+    if (!(words >> token))
+      throw UsageError(fmt::format("with --ids, a prompt is a list of integers, not '{:.60}'", text));
+  }
+  return tokens;
+}
+
+GenerationConfig configured(GenerationConfig config, const Arguments& arguments) {
+  try {
+    for (const auto& [name, json] : arguments.generation) config.set(name, json);
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
+  return config;
+}
+
+Generator open_generator(const Arguments& arguments) {
+  ProgressMeter meter;
+  const ProgressScope scope([&](const Progress& progress) { meter.show(progress); });
+  const CompileOptions& options = arguments.options;
+  GeneratorOptions settings{LoadOptions(options), options.precision, true, options.tuning_seconds, options.dump_dir};
+  settings.device = Generator::device_of_this_rank(options.device).name();
+  shrink_gpu_context(settings.device);
+  if (!arguments.budget.empty()) set_budget(parse_bytes(arguments.budget), settings.device);
+  return Generator(arguments.model, settings);
+}
+
+void print_as_it_comes(const Generation& generation, const Tokenizer* tokenizer) {
+  Tokens tokens;
+  std::size_t shown = 0;
+  while (const std::optional token = generation.next()) {
+    tokens.push_back(*token);
+    const std::string text =
+        tokenizer != nullptr ? tokenizer->decode(tokens) : fmt::format("{}", fmt::join(tokens, " "));
+    if (text.size() <= shown) continue;
+    fmt::print("{}", text.substr(std::exchange(shown, text.size())));
+    std::fflush(stdout);
+  }
+  fmt::print("\n");
+}
+
+}  // namespace
+
+ExitStatus generate_command(const Arguments& arguments) {
+  configured({}, arguments);  // A mistake should not have to wait for the model.
+  const std::unique_ptr<Tokenizer> tokenizer = arguments.ids ? nullptr : open_tokenizer(arguments.model);
+  std::vector<Tokens> prompts;
+  prompts.reserve(arguments.prompts.size());
+  for (const std::string& text : arguments.prompts)
+    prompts.push_back(tokenizer ? tokenizer->encode(text) : parse_ids(text));
+  const Generator generator = open_generator(arguments);
+
+  const Stopwatch watch;
+  const std::vector<Generation> generations = generator.submit(prompts, configured(generator.defaults(), arguments));
+  Json results = Json::array();
+  for (const Generation& generation : generations) {
+    if (!arguments.json && generator.rank() == 0) print_as_it_comes(generation, tokenizer.get());
+    const GenerationResult& result = generation.result();
+    results.push_back({{"tokens", result.tokens}, {"reason", name_of(result.reason)}});
+    if (tokenizer) results.back()["text"] = tokenizer->decode(result.tokens);
+  }
+  if (arguments.json && generator.rank() == 0) {
+    print_json({{"device", generator.device().name()},
+                {"ranks", generator.ranks()},
+                {"seconds", watch.seconds()},
+                {"peak_bytes", memory_report(generator.device().name()).peak_bytes},
+                {"results", results}});
+  }
+  return kSuccess;
+}
+
+}  // namespace snugrt::cli

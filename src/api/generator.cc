@@ -1,0 +1,170 @@
+#include "snugrt/generator.h"
+
+#include <filesystem>
+#include <shared_mutex>
+
+#include "api/build.h"
+#include "api/devices.h"
+#include "api/team.h"
+#include "base/error.h"
+#include "base/process.h"
+#include "generate/config.h"
+#include "generate/scheduler.h"
+#include "import/hf/model.h"
+
+namespace snugrt {
+namespace {
+
+DType dtype_for(const std::string& precision, DeviceId device) {
+  if (precision.empty()) return device.is_cpu() ? DType::F32 : DType::BF16;
+  if (precision == "fp32") return DType::F32;
+  if (precision == "bf16") return DType::BF16;
+  if (precision == "fp16") return DType::F16;
+  fail("a generator's precision is fp32, bf16 or fp16, not '{}'", precision);
+}
+
+/// For a folder in the Hugging Face cache, "models--OWNER--NAME/snapshots/COMMIT", that is NAME.
+std::string name_of_model(const std::string& folder) {
+  const std::filesystem::path path = std::filesystem::canonical(folder);
+  const std::string entry = path.parent_path().parent_path().filename();
+  return entry.starts_with("models--") ? entry.substr(entry.rfind("--") + 2) : path.filename().string();
+}
+
+std::unique_ptr<generate::Model> compile_model(const hf::Model& source, const hf::Shard& shard, CompileOptions options,
+                                               DType dtype) {
+  // The graphs have their types already; this only rules out TF32.
+  options.precision = dtype == DType::F32 ? "fp32" : "";
+  const std::string dump_dir = options.dump_dir;
+  const auto compile_part = [&](const char* part, ir::Graph graph, Shapes shapes) {
+    options.shapes = std::move(shapes);
+    if (!dump_dir.empty()) options.dump_dir = dump_dir + "/" + part;
+    return api::compile_graph(std::move(graph), options);
+  };
+  // Both graphs come first, so that a missing tensor is found before any is loaded.
+  ir::Graph encoder_graph = source.encoder(dtype, shard);
+  ir::Graph decoder_graph = source.decoder(dtype, shard);
+  const generate::Load usual{.sequences = 1,
+                             .past = 64,
+                             .source = 256,
+                             .edits = 256,
+                             .ranking_sequences = 4,
+                             .showing_sequences = 1,
+                             .appetite = {1, 1}};
+  const Engine encoder = compile_part("encoder", std::move(encoder_graph), generate::Model::encoder_shapes(4096));
+  const Engine decoder = compile_part("decoder", std::move(decoder_graph), generate::Model::decoder_shapes(usual));
+  return std::make_unique<generate::Model>(encoder, decoder, api::managed_device(decoder.device()),
+                                           source.sizes().vocabulary);
+}
+
+}  // namespace
+
+struct __attribute__((visibility("hidden"))) Generator::State {
+  State(const std::string& folder, const GeneratorOptions& given) : team(std::in_place, given) {
+    device = team->device();
+    rank = team->ranks().rank();
+    ranks = team->ranks().count();
+    team->together([&] {
+      const DType dtype = dtype_for(given.precision, device);
+      const hf::Model source(folder);
+      limits = {source.sizes().vocabulary, source.sizes().positions};
+      defaults = generate::config_from(source.generation_config().entries());
+      CompileOptions options{LoadOptions(given)};
+      options.device = device.name();
+      options.tuning_seconds = given.tuning_seconds;
+      options.dump_dir = given.dump_dir;
+      if (options.name.empty()) options.name = name_of_model(folder);
+      team->with_sum_function(
+          [&](const std::string& sum) { model = compile_model(source, {rank, ranks, sum}, options, dtype); });
+    });
+    scheduler.emplace(*model, team->ranks());
+  }
+
+  void close() {
+    const std::lock_guard lock(mutex);
+    scheduler.reset();
+    model.reset();
+    team.reset();
+  }
+
+  std::optional<api::Team> team;
+  DeviceId device;
+  int rank = 0;
+  int ranks = 1;
+  generate::ModelLimits limits;
+  GenerationConfig defaults;
+  std::unique_ptr<generate::Model> model;
+  std::optional<generate::Scheduler> scheduler;
+  std::shared_mutex mutex;  ///< Keeps close from submit.
+};
+
+struct __attribute__((visibility("hidden"))) Generation::State {
+  State(std::shared_ptr<Generator::State> generator, generate::RequestRef request)
+      : generator(std::move(generator)), request(std::move(request)) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() { request->cancelled = true; }
+
+  std::shared_ptr<Generator::State> generator;
+  generate::RequestRef request;
+};
+
+const char* name_of(GenerationResult::Reason reason) {
+  using enum GenerationResult::Reason;
+  return reason == EndToken ? "end" : reason == Length ? "length" : "cancelled";
+}
+
+std::optional<Token> Generation::next() const {
+  api::refuse_after_fork();
+  return state_->request->next();
+}
+
+const GenerationResult& Generation::result() const {
+  api::refuse_after_fork();
+  return state_->request->result();
+}
+
+bool Generation::done() const { return state_->request->done(); }
+void Generation::cancel() const { state_->request->cancelled = true; }
+
+Generator::Generator(const std::string& folder, const GeneratorOptions& options)
+    : state_(new State(folder, options), [](State* state) {
+        if (!is_forked_child()) delete state;  // Its thread was the parent's.
+      }) {}
+
+std::vector<Generation> Generator::submit(std::vector<Tokens> prompts, const GenerationConfig& config) const {
+  api::refuse_after_fork();
+  generate::validate(config, state_->limits);
+  std::vector<generate::RequestRef> requests;
+  std::vector<Generation> generations;
+  for (Tokens& prompt : prompts) {
+    generate::validate(prompt, state_->limits);
+    requests.push_back(std::make_shared<generate::Request>(std::move(prompt), config));
+    generations.emplace_back(std::make_shared<Generation::State>(state_, requests.back()));
+  }
+  const std::shared_lock lock(state_->mutex);
+  if (!state_->scheduler) fail("the generator was closed");
+  state_->scheduler->submit(requests);
+  return generations;
+}
+
+Generation Generator::submit(Tokens prompt, const GenerationConfig& config) const {
+  return submit(std::vector<Tokens>{std::move(prompt)}, config)[0];
+}
+
+std::vector<Tokens> Generator::generate(std::vector<Tokens> prompts, const GenerationConfig& config) const {
+  std::vector<Tokens> results;
+  for (const Generation& generation : submit(std::move(prompts), config)) results.push_back(generation.result().tokens);
+  return results;
+}
+
+void Generator::close() const {
+  if (!is_forked_child()) state_->close();
+}
+
+const GenerationConfig& Generator::defaults() const { return state_->defaults; }
+DeviceId Generator::device() const { return state_->device; }
+std::int64_t Generator::vocabulary_size() const { return state_->limits.vocabulary; }
+int Generator::rank() const { return state_->rank; }
+int Generator::ranks() const { return state_->ranks; }
+
+}  // namespace snugrt

@@ -1,0 +1,151 @@
+#include "import/hf/choice.h"
+
+#include <limits>
+
+#include "ops/elementwise.h"
+#include "ops/reduce.h"
+#include "ops/search.h"
+#include "ops/views.h"
+
+namespace snugrt::hf {
+namespace {
+
+using ops::Expr;
+using ops::Op;
+using ops::Point;
+using ops::Scalar;
+using ops::Value;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+/// About the square root of a vocabulary over a usual K.
+constexpr std::int64_t kGroup = 64;
+
+enum Setting : std::uint8_t { kTemperature, kTopK, kTopP, kMinP, kDraw, kSettings };
+
+Expr row_at(Point& point, Value list, Value matrix) {
+  return point.clamped_index(point.load(list, {point.at()[0]}), matrix.dim(0));
+}
+
+Value log_normalizer(Value logits) {
+  ir::GraphBuilder& graph = logits.graph();
+  const Value peak = ops::reduce(Op::Max, logits, {1}, false);
+  const Value total = ops::map_reduce(graph, DType::F32, peak.shape(), Op::Add, {logits.dim(1)}, [&](Point& point) {
+    return exp(point.load(logits, {point.at()[0], point.inner()[0]}) - point.load(peak, point.at()));
+  });
+  return ops::elementwise(DType::F32, {peak, total}, [](ops::Scalars x) { return x[0] + log(x[1]); });
+}
+
+Value edit(Value logits, Value shift) {
+  ir::GraphBuilder& graph = logits.graph();
+  const Expr count = graph.new_size("edits");
+  const Value places = graph.input("edited", {DType::I32, {count, 2}});
+  const Value edits = graph.input("edits", {DType::F32, {count, 2}});
+  const auto score = [&](Point& point, const Expr& row, const Expr& token) {
+    return point.load(logits, {row, token}) - point.load(shift, {row});
+  };
+  const auto place = [&](Point& point, int axis) { return point.load(places, {point.at()[0], axis}); };
+
+  const Value scores = ops::map(graph, DType::F32, logits.shape(),
+                                [&](Point& point) { return score(point, point.at()[0], point.at()[1]); });
+  const Value positions = ops::map(graph, DType::I64, {count}, [&](Point& point) {
+    return convert(place(point, 0), DType::I64) * point.index(logits.dim(1)) + convert(place(point, 1), DType::I64);
+  });
+  const Value updates = ops::map(graph, DType::F32, {count}, [&](Point& point) {
+    const Expr row = point.clamped_index(place(point, 0), logits.dim(0));
+    const Scalar old = score(point, row, point.clamped_index(place(point, 1), logits.dim(1)));
+    const Scalar penalty = point.load(edits, {point.at()[0], 0});
+    return select(old < 0, old * penalty, old / penalty) + point.load(edits, {point.at()[0], 1});
+  });
+  return graph.add(ir::Scatter{}, std::vector{scores, positions, updates}, scores.type());
+}
+
+/// The k best tokens of some rows. They lie in the k groups with the highest peaks, so only those are sorted.
+ops::Ranked rank(Value scores, Value rows, const Expr& k) {
+  ir::GraphBuilder& graph = scores.graph();
+  const Expr& count = rows.dim(0);
+  const Expr groups = sym::ceil_div(scores.dim(1), kGroup);
+  const auto score = [&](Point& point, const Expr& token) {
+    return point.load_or(scores, {row_at(point, rows, scores), token}, -kInfinity);
+  };
+  const Value peaks = ops::map_reduce(graph, DType::F32, {count, groups}, Op::Max, {kGroup}, [&](Point& point) {
+    return score(point, point.at()[1] * kGroup + point.inner()[0]);
+  });
+  const Value best_groups = ops::argsort(peaks, 1, /*descending=*/true);
+  const Expr entrants = sym::min(k, groups) * kGroup;
+  const auto token_of = [&](Point& point, const Expr& entrant) {
+    const Scalar group = point.load(best_groups, {point.at()[0], entrant / kGroup});
+    return point.clamped_index(group, groups) * kGroup + entrant % kGroup;
+  };
+  const Value field = ops::map(graph, DType::F32, {count, entrants},
+                               [&](Point& point) { return score(point, token_of(point, point.at()[1])); });
+  const Value order = ops::argsort(field, 1, /*descending=*/true);
+  const auto winner = [&](Point& point) { return point.clamped_index(point.load(order, point.at()), entrants); };
+  graph.require(sym::less_equal(k, scores.dim(1)), "more tokens are ranked than the vocabulary has");
+  return {ops::map(graph, DType::F32, {count, k},
+                   [&](Point& point) { return point.load(field, {point.at()[0], winner(point)}); }),
+          ops::map(graph, DType::I32, {count, k},
+                   [&](Point& point) { return point.index(token_of(point, winner(point))); })};
+}
+
+/// Inverts the cumulative weight of the tokens that top-k, top-p and min-p leave, in that order.
+Value draw(const ops::Ranked& best, Value sampling) {
+  ir::GraphBuilder& graph = sampling.graph();
+  const Expr& count = sampling.dim(0);
+  const Expr& k = best.values.dim(1);
+  const auto setting = [&](Point& point, Setting which) { return point.load(sampling, {point.at()[0], +which}); };
+  const Value weights = ops::map(graph, DType::F32, {count, k}, [&](Point& point) {
+    const Scalar lead = point.load(best.values, point.at()) - point.load(best.values, {point.at()[0], 0});
+    const Scalar kept = convert(point.index(point.at()[1]), DType::F32) < setting(point, kTopK);
+    return select(kept, exp(lead / setting(point, kTemperature)), 0);
+  });
+  const Value running = ops::scan(Op::Add, weights, 1);
+  const Value mass = ops::map_reduce(graph, DType::F32, {count}, Op::Max, {k}, [&](Point& point) {
+    const Expr& row = point.at()[0];
+    const Expr& place = point.inner()[0];
+    const Scalar in_nucleus =
+        point.load_or(running, {row, place - 1}, -1) < setting(point, kTopP) * point.load(running, {row, k - 1});
+    const Scalar kept = in_nucleus & (point.load(weights, {row, place}) >= setting(point, kMinP));
+    return select(kept, point.load(running, {row, place}), 0);
+  });
+  const Value passed = ops::map_reduce(graph, DType::I32, {count}, Op::Add, {k}, [&](Point& point) {
+    const Scalar target = setting(point, kDraw) * point.load(mass, point.at());
+    return point.load(running, {point.at()[0], point.inner()[0]}) < target;
+  });
+  return ops::map(graph, DType::I32, {count}, [&](Point& point) {
+    return point.load(best.indices, {point.at()[0], point.clamped_index(point.load(passed, point.at()), k)});
+  });
+}
+
+}  // namespace
+
+void choose_tokens(Value logits) {
+  ir::GraphBuilder& graph = logits.graph();
+  graph.set_source("token choice");
+  const auto list = [&](const char* name) { return graph.input(name, {DType::I32, {graph.new_size(name)}}); };
+  const auto extent = [&](const char* name) {
+    return graph.input(name, {DType::I32, {graph.new_size(name), 0}}).dim(0);
+  };
+
+  const Value normalizer = log_normalizer(logits);
+  const Value normalize = graph.input("normalize", {DType::I32, normalizer.shape()});
+  const Value scores = edit(logits, ops::elementwise(DType::F32, {normalize, normalizer}, [](ops::Scalars x) {
+                              return select(not_equal(x[0], 0), x[1], 0);
+                            }));
+  graph.output("best", ops::elementwise(DType::I32, {ops::arg_extreme(Op::Max, scores, 1, false), normalizer},
+                                        [](ops::Scalars x) { return select(abs(x[1]) < kInfinity, x[0], -1); }));
+
+  const Value ranked = list("ranked");
+  const ops::Ranked best = rank(scores, ranked, extent("depth"));
+  graph.output("drawn", draw(best, graph.input("sampling", {DType::F32, {ranked.dim(0), +kSettings}})));
+  const Expr listed = extent("listed");
+  graph.require(sym::less_equal(listed, best.values.dim(1)), "more tokens are listed than ranked");
+  graph.output("candidates", ops::narrow(best.indices, 1, 0, listed));
+  graph.output("scores", ops::narrow(best.values, 1, 0, listed));
+
+  const Value shown = list("shown");
+  graph.output("logits", ops::map(graph, DType::F32, {shown.dim(0), logits.dim(1)}, [&](Point& point) {
+                 return point.load(logits, {row_at(point, shown, logits), point.at()[1]});
+               }));
+}
+
+}  // namespace snugrt::hf

@@ -1,0 +1,125 @@
+#include "import/hf/network.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "ops/activations.h"
+#include "ops/products.h"
+#include "ops/rearrange.h"
+#include "ops/views.h"
+#include "sym/shape.h"
+
+namespace snugrt::hf {
+namespace {
+
+Value times_transposed(Value x, Value weight) {
+  return ops::matmul(ops::convert(x, weight.dtype()), ops::transpose(weight, {1, 0}));
+}
+
+Value end_to_end(const std::vector<Value>& parts) { return parts.size() == 1 ? parts[0] : ops::concat(parts, 0); }
+
+}  // namespace
+
+Activation activation_named(const std::string& name) {
+  if (name == "relu") return ops::relu;
+  if (name == "gelu") return ops::gelu;
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return ops::gelu_tanh;
+  if (name == "silu" || name == "swish") return [](const Scalar& x) { return ops::swish(x); };
+  fail("the activation '{}' is not supported; relu, gelu, gelu_new and silu are", name);
+}
+
+Network::Network(ir::GraphBuilder& graph, const std::map<std::string, StoredTensor>& tensors, DType dtype, Shard shard)
+    : graph_(graph), tensors_(tensors), dtype_(dtype), shard_(std::move(shard)) {}
+
+std::int64_t Network::share_of(Units units) const {
+  check(units.count >= shard_.ranks, "{} ranks cannot share a layer of {} heads", shard_.ranks, units.count);
+  return units.count * (shard_.rank + 1) / shard_.ranks - first_of(units);
+}
+
+std::string Network::any_of(const std::vector<std::string>& names) const {
+  const auto found = std::ranges::find_if(names, [&](const std::string& name) { return has(name); });
+  return found == names.end() ? names[0] : *found;
+}
+
+Value Network::weight(const std::string& name, const std::vector<std::int64_t>& shape, DType dtype) {
+  check(has(name), "the checkpoint lacks the tensor '{}'", name);
+  const StoredTensor& tensor = tensors_.at(name);
+  check(tensor.shape == shape, "the tensor '{}' has shape {}, but the configuration calls for {}", name, tensor.shape,
+        shape);
+  check(tensor.dtype == DType::F32 || is_half(tensor.dtype),
+        "the tensor '{}' is {}; quantised models are not supported", name, name_of(tensor.dtype));
+  graph_.set_source(name.substr(0, name.rfind(".weight")));
+  Value& value = loaded_[name];
+  if (!value) value = graph_.weight({name, tensor.dtype, shape, tensor.bytes});
+  return ops::convert(value, dtype);
+}
+
+Value Network::own_part(Value tensor, int axis, Units units) const {
+  return shard_.ranks == 1 ? tensor
+                           : ops::narrow(tensor, axis, first_of(units) * units.size, share_of(units) * units.size);
+}
+
+Value Network::sum_over_ranks(Value x) {
+  return shard_.ranks == 1 ? x : graph_.add(ir::HostCall{shard_.sum_function, ""}, {&x, 1}, x.type());
+}
+
+Value Network::expand(Value x, const std::vector<std::string>& layers, Units units, DType dtype) {
+  const std::int64_t features = units.count * units.size;
+  const bool biased = has(layers[0] + ".bias");
+  std::vector<Value> weights;
+  std::vector<Value> biases;
+  for (const std::string& layer : layers) {
+    if (biased) biases.push_back(own_part(weight(layer + ".bias", {features}, dtype), 0, units));
+    weights.push_back(own_part(weight(layer + ".weight", {features, x.dim(1).offset()}, dtype), 0, units));
+  }
+  const Value product = times_transposed(x, end_to_end(weights));
+  return ops::reshape(biased ? product + end_to_end(biases) : product,
+                      {x.dim(0), std::ssize(layers), share_of(units), units.size});
+}
+
+Value Network::contract(Value x, const std::string& layer, Units units, std::int64_t width) {
+  const Value own = own_part(weight(layer + ".weight", {width, units.count * units.size}, x.dtype()), 1, units);
+  const Value product = times_transposed(ops::reshape(x, {x.dim(0), own.dim(1)}), own);
+  const Value sum = sum_over_ranks(ops::convert(product, DType::F32));
+  return has(layer + ".bias") ? sum + weight(layer + ".bias", {width}) : sum;
+}
+
+Value Network::embed(Value tokens, const std::string& table, const Sizes& sizes) {
+  const Units words{sizes.vocabulary};
+  const Value own = own_part(weight(table, {sizes.vocabulary, sizes.width}, dtype_), 0, words);
+  return sum_over_ranks(ops::map(graph_, DType::F32, {tokens.dim(0), sizes.width}, [&](Point& point) {
+    const Scalar word = point.load(tokens, {point.at()[0]}) - first_of(words);
+    const Scalar element = point.load(own, {point.clamped_index(word, own.dim(0)), point.at()[1]});
+    return select((word >= 0) & (word < share_of(words)), element, 0);
+  }));
+}
+
+Value Network::logits(Value x, const std::string& table, const Sizes& sizes) {
+  const Units words{sizes.vocabulary};
+  const Value own = own_part(weight(table, {sizes.vocabulary, sizes.width}, dtype_), 0, words);
+  const Value part = ops::convert(times_transposed(x, own), DType::F32);
+  if (shard_.ranks == 1) return part;
+  return sum_over_ranks(ops::pad(part, {0, first_of(words)}, {0, words.count - first_of(words) - share_of(words)}));
+}
+
+Value attend_packed(Value qkv, Value spans, const ops::ScoreFunction& score) {
+  return ops::packed_attention(ops::pick(qkv, 1, 0), ops::pick(qkv, 1, 1), ops::pick(qkv, 1, 2), spans, score);
+}
+
+Value attend_cached(Value q, Value cache, Value rows, const ops::ScoreFunction& score) {
+  return ops::paged_attention(ops::pick(q, 1, 0), ops::pick(cache, 1, 0), ops::pick(cache, 1, 1), rows, score);
+}
+
+Value remember(Value cache, Value parts, Value rows) {
+  const Value entries = ops::convert(ops::narrow(parts, 1, parts.dim(1) - 2, 2), cache.dtype());
+  const ops::Shape row_shape = ops::part(cache.shape(), 1);
+  const Value positions = ops::map(cache.graph(), DType::I64, entries.shape(), [&](Point& point) {
+    const Scalar row = convert(point.load(rows, {point.at()[0]}), DType::I64);
+    return row * point.index(sym::product(row_shape)) + point.index(sym::flatten(ops::part(point.at(), 1), row_shape));
+  });
+  return cache.graph().add(ir::Scatter{}, std::vector{cache, positions, entries}, cache.type());
+}
+
+}  // namespace snugrt::hf

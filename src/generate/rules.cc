@@ -13,6 +13,8 @@ bool ends_with(const Tokens& sequence, std::span<const Token> tail) {
 
 bool is_end(const GenerationConfig& config, Token token) { return std::ranges::count(config.eos_token_id, token) > 0; }
 
+}  // namespace
+
 Tokens banned_tokens(const GenerationConfig& config, const Tokens& sequence) {
   Tokens banned = config.suppress_tokens;
   if (std::ssize(sequence) <= config.min_new_tokens) {
@@ -29,8 +31,6 @@ Tokens banned_tokens(const GenerationConfig& config, const Tokens& sequence) {
   }
   return banned;
 }
-
-}  // namespace
 
 std::optional<Token> forced_token(const GenerationConfig& config, const Tokens& sequence) {
   if (std::ssize(sequence) == config.max_new_tokens && config.forced_eos_token_id) return config.forced_eos_token_id;

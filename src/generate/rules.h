@@ -12,6 +12,8 @@ namespace snugrt::generate {
 /// The token that must come next, if one must.
 std::optional<Token> forced_token(const GenerationConfig& config, const Tokens& sequence);
 
+Tokens banned_tokens(const GenerationConfig& config, const Tokens& sequence);
+
 /// Penalties and bans, at most one for each token.
 std::vector<Edit> edits_for(const GenerationConfig& config, const Tokens& sequence);
 

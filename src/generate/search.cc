@@ -10,6 +10,8 @@
 namespace snugrt::generate {
 namespace {
 
+constexpr char kAllBanned[] = "the generation options ban every token";
+
 /// Greedy search and sampling.
 class SingleSearch final : public Search {
  public:
@@ -30,7 +32,9 @@ class SingleSearch final : public Search {
   std::vector<int> advance(std::span<const Answer> answers) override {
     const Answer& answer = answers[0];
     if (request_.tokens_so_far().size() < sequence_.size()) {
-      const Token token = forced_token(config_, sequence_).value_or(config_.do_sample ? answer.drawn : answer.best);
+      const std::optional forced = forced_token(config_, sequence_);
+      check(forced || std::ranges::count(banned_tokens(config_, sequence_), answer.best) == 0, kAllBanned);
+      const Token token = forced.value_or(config_.do_sample ? answer.drawn : answer.best);
       request_.append({&token, 1}, answer.logits);
     }
     const Token next = request_.tokens_so_far()[sequence_.size() - 1];
@@ -87,7 +91,7 @@ class BeamSearch final : public Search {
     beams_ = std::move(next);
     if (!beams_.empty() && may_improve(length)) return parents;
 
-    check(!finished_.empty(), "the generation options ban every token");
+    check(!finished_.empty(), kAllBanned);
     request_.append(std::span(finished_[0].tokens).subspan(1));
     reason = finished_[0].end;
     return {};

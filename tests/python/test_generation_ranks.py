@@ -1,0 +1,98 @@
+"""Tensor parallelism, under mpirun. On a GPU the ranks share it, and sum through MPI."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from seq2seq import prompts, tiny
+
+import snugrt
+
+BATCH = prompts(3, 70, 18)
+SEARCHES = [{}, {"num_beams": 4, "no_repeat_ngram_size": 2}, {"do_sample": True, "seed": 3}]
+
+
+def mpirun(ranks, *command):
+    environment = os.environ | {
+        "SNUGRT_THREADS": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    }
+    # Shared memory alone: nothing is gained by probing the network.
+    transport = ["--mca", "pml", "ob1", "--mca", "btl", "self,vader"]
+    line = ["mpirun", "--oversubscribe", *transport, "-np", str(ranks), *map(str, command)]
+    return subprocess.run(line, env=environment, capture_output=True, text=True, timeout=120)
+
+
+def run_script(ranks, folder, device, body):
+    start = f"""
+import json, os, snugrt
+generator = snugrt.Generator({str(folder)!r}, {device!r}, precision="fp32")
+batch, searches = {BATCH}, {SEARCHES}
+"""
+    return mpirun(ranks, sys.executable, "-c", start + body)
+
+
+def compare_with_one_rank(folder, ranks, device, tmp_path):
+    body = f"""
+results = [generator.generate(batch, **options) for options in searches]
+unseeded = generator.generate(batch, do_sample=True)
+weights = sum(row.bytes for row in snugrt.memory(generator.device).rows if row.purpose == "weights")
+with open(f"{tmp_path}/{{generator.rank}}.json", "w") as file:
+    json.dump([results, unseeded, weights], file)
+"""
+    run = run_script(ranks, folder, device, body)
+    assert run.returncode == 0, run.stdout + run.stderr
+    reports = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(ranks)]
+    with snugrt.Generator(folder, device, precision="fp32", name="whole") as whole:
+        expected = [whole.generate(BATCH, **options) for options in SEARCHES]
+        rows = snugrt.memory(device).rows
+    for results, unseeded, _ in reports:
+        assert results == expected
+        assert unseeded == reports[0][1]
+    weights = next(row.bytes for row in rows if (row.owner, row.purpose) == ("whole", "weights"))
+    return max(report[2] for report in reports) / weights
+
+
+@pytest.mark.parametrize(("name", "ranks"), [("flan", 4), ("bart", 2)])
+def test_ranks_give_the_tokens_of_one_with_a_share_of_the_weights(name, ranks, device, tmp_path):
+    # Four ranks share six heads unevenly, and every rank has BART's table of positions.
+    assert compare_with_one_rank(tiny(name)[1], ranks, device, tmp_path) < 1 / ranks + 0.15
+
+
+@pytest.mark.full_size
+@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "google-t5/t5-small",
+        "google/flan-t5-small",
+        "google/flan-t5-base",
+        "facebook/bart-large-cnn",
+    ],
+)
+def test_ranks_give_the_tokens_of_one_for_pretrained_models(name, ranks, tmp_path):
+    assert compare_with_one_rank(name, ranks, "cpu", tmp_path) < 1 / ranks + 0.1
+
+
+@pytest.mark.parametrize(
+    ("mishap", "message"),
+    [
+        ("generator.rank and os.kill(os.getpid(), 9)", "signal 9"),
+        ("assert generator.rank == 0", "another rank has closed"),
+        ("batch[0][0] += generator.rank", "different requests"),
+    ],
+)
+def test_a_rank_that_fails_ends_the_job(mishap, message):
+    body = f"generator.generate(batch)\n{mishap}\ngenerator.generate(batch)"
+    run = run_script(2, tiny("t5")[1], "cpu", body)
+    assert run.returncode != 0
+    assert message in run.stdout + run.stderr
+
+
+def test_the_command_line_prints_once(cli):
+    command = ["generate", tiny("t5")[1], "5 6 7", "--ids", "--device", "cpu"]
+    run = mpirun(2, cli.path, *command)
+    assert (run.returncode, run.stdout) == (0, cli(*command).stdout), run.stderr

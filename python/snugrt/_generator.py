@@ -56,6 +56,12 @@ class _JsonTokenizer:
         # A saved tokenizer may carry the settings of its last use.
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
+        # As in SentencePiece and transformers, a space before <extra_id_0> is not a token.
+        splitters = tokenizers.pre_tokenizers
+        if isinstance(splitter := self._tokenizer.pre_tokenizer, splitters.Metaspace):
+            self._tokenizer.pre_tokenizer = splitters.Sequence(
+                [splitters.WhitespaceSplit(), splitter]
+            )
 
     def encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text).ids

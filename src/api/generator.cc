@@ -15,6 +15,8 @@
 namespace snugrt {
 namespace {
 
+constexpr std::int64_t kUsualCacheRows = 4096;
+
 DType dtype_for(const std::string& precision, DeviceId device) {
   if (precision.empty()) return device.is_cpu() ? DType::F32 : DType::BF16;
   if (precision == "fp32") return DType::F32;
@@ -37,6 +39,7 @@ std::unique_ptr<generate::Model> compile_model(const hf::Model& source, const hf
   const std::string dump_dir = options.dump_dir;
   const auto compile_part = [&](const char* part, ir::Graph graph, Shapes shapes) {
     options.shapes = std::move(shapes);
+    options.shapes["cache0"] = source.cache_shape(kUsualCacheRows, shard);
     if (!dump_dir.empty()) options.dump_dir = dump_dir + "/" + part;
     return api::compile_graph(std::move(graph), options);
   };

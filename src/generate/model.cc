@@ -22,13 +22,13 @@ KvCache cache_for(const Engine& decoder, runtime::ManagedDevice& device) {
           Extents(port.shape.begin() + 1, port.shape.end())};
 }
 
-/// As the ledger has it, which counts once what the two engines share.
-std::int64_t weights_of(const std::string& owner, runtime::ManagedDevice& device) {
-  std::int64_t bytes = 0;
+/// The plans count twice what the two engines share, and the ledger counts other models of the same name.
+std::int64_t weights_of(const Engine& encoder, const Engine& decoder, runtime::ManagedDevice& device) {
+  std::int64_t entered = 0;
   for (const MemoryRow& row : device.ledger().report().rows) {
-    if (row.owner == owner && row.purpose == "weights") bytes += row.bytes;
+    if (row.owner == decoder.name() && row.purpose == "weights") entered += row.bytes;
   }
-  return bytes;
+  return std::min(entered, encoder.plan().weights_bytes + decoder.plan().weights_bytes);
 }
 
 }  // namespace
@@ -45,7 +45,7 @@ void Load::add(std::int64_t count, std::int64_t own_past, std::int64_t own_sourc
 Model::Model(const Engine& encoder, const Engine& decoder, runtime::ManagedDevice& device, std::int64_t vocabulary)
     : device_(device),
       vocabulary_(vocabulary),
-      weights_bytes_(weights_of(decoder.name(), device)),
+      weights_bytes_(weights_of(encoder, decoder, device)),
       capacity_bytes_(device.device().capacity().total_bytes),
       cache_(cache_for(decoder, device)),
       encoder_(encoder, device, cache_.tensors()),

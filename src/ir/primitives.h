@@ -47,9 +47,9 @@ struct Concat {
   int axis = 0;
 };
 
-/// Inputs: base, positions, updates. The output is base with updates[i] at its row-major position positions[i].
-/// Positions are I64, in range, and shaped like the updates; a negative one is skipped. Without `combine`, which of
-/// several updates to one position wins is unspecified.
+/// Inputs: base, positions, updates. The I64 positions span the updates' leading axes, or all of them, so updates[i] is
+/// a run of elements or just one. The output is base, row-major, with that as its run number positions[i]: in range, or
+/// negative to skip it. Without `combine`, which of several updates to one position wins is unspecified.
 struct Scatter {
   std::optional<Op> combine;
 };

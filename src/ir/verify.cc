@@ -134,7 +134,7 @@ class Verifier {
             [&](const Scatter&) {
               arity(3, 3);
               expect(in(0).dtype == out().dtype && in(1).dtype == DType::I64 && in(2).dtype == out().dtype &&
-                         in(1).rank() == in(2).rank() && in(0).rank() == out().rank(),
+                         in(1).rank() <= in(2).rank() && in(0).rank() == out().rank(),
                      "a scatter's operands do not agree");
             },
             [&](const Scan&) {

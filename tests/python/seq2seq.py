@@ -21,7 +21,7 @@ _T5 = {
 CONFIGS = {
     "t5": lambda: transformers.T5Config(**_T5, d_kv=10, num_heads=4, d_ff=50),
     "flan": lambda: transformers.T5Config(
-        **_T5,
+        **_T5 | {"num_layers": 4},
         d_kv=64,
         num_heads=6,
         d_ff=72,

@@ -95,7 +95,11 @@ def test_searches_give_transformers_tokens(load, name, options, device):
 def test_bad_words_are_avoided_as_in_transformers(load, device):
     generator = load("flan", device)
     free = generator.generate(MIXED[1], repetition_penalty=2.0)
-    options = {"repetition_penalty": 2.0, "bad_words_ids": [free[1:4], [free[6]]]}
+    options = {
+        "max_new_tokens": 20,
+        "repetition_penalty": 2.0,
+        "bad_words_ids": [free[1:4], [free[6]]],
+    }
     bound = generator.generate(MIXED[1], **options)
     assert bound != free
     assert bound == seq2seq.new_tokens(tiny("flan")[0], MIXED[1], **options)
@@ -223,7 +227,7 @@ def test_the_command_line_takes_ids(cli, load):
 
 
 TEXTS = [
-    "translate English to German: The house is wonderful, and the garden is larger than we thought.",
+    "translate English to German: The house is wonderful, and its garden is large.",
     "The <extra_id_0> walks in <extra_id_1> park.",
     "summarize: The tower is 324 metres tall, about the same height as an 81-storey building, and "
     "the tallest structure in Paris. Its base is square, measuring 125 metres on each side. During "

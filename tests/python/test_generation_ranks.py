@@ -8,8 +8,6 @@ import sys
 import pytest
 from seq2seq import prompts, tiny
 
-import snugrt
-
 BATCH = prompts(3, 70, 18)
 SEARCHES = [{}, {"num_beams": 4, "no_repeat_ngram_size": 2}, {"do_sample": True, "seed": 3}]
 
@@ -43,23 +41,24 @@ weights = sum(row.bytes for row in snugrt.memory(generator.device).rows if row.p
 with open(f"{tmp_path}/{{generator.rank}}.json", "w") as file:
     json.dump([results, unseeded, weights], file)
 """
-    run = run_script(ranks, folder, device, body)
-    assert run.returncode == 0, run.stdout + run.stderr
-    reports = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(ranks)]
-    with snugrt.Generator(folder, device, precision="fp32", name="whole") as whole:
-        expected = [whole.generate(BATCH, **options) for options in SEARCHES]
-        rows = snugrt.memory(device).rows
+
+    def reports_of(count):
+        run = run_script(count, folder, device, body)
+        assert run.returncode == 0, run.stdout + run.stderr
+        return [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(count)]
+
+    ((expected, _, whole),) = reports_of(1)
+    reports = reports_of(ranks)
     for results, unseeded, _ in reports:
         assert results == expected
         assert unseeded == reports[0][1]
-    weights = next(row.bytes for row in rows if (row.owner, row.purpose) == ("whole", "weights"))
-    return max(report[2] for report in reports) / weights
+    return max(weights for _, _, weights in reports) / whole
 
 
-@pytest.mark.parametrize(("name", "ranks"), [("flan", 4), ("bart", 2)])
-def test_ranks_give_the_tokens_of_one_with_a_share_of_the_weights(name, ranks, device, tmp_path):
-    # Four ranks share six heads unevenly, and every rank has BART's table of positions.
-    assert compare_with_one_rank(tiny(name)[1], ranks, device, tmp_path) < 1 / ranks + 0.15
+@pytest.mark.parametrize(("name", "ranks", "share"), [("flan", 4, 2 / 6), ("bart", 2, 1 / 2)])
+def test_ranks_give_the_tokens_of_one_with_a_share_of_the_weights(name, ranks, share, device, tmp_path):
+    # Four ranks share six heads unevenly, and every rank has BART's tables of positions.
+    assert compare_with_one_rank(tiny(name)[1], ranks, device, tmp_path) < 1.3 * share
 
 
 @pytest.mark.full_size

@@ -126,12 +126,16 @@ void KernelBuilder::compute_scatter(const ir::Node& node) {
   if (!in_place) write(node.inputs[0], buffer);
   place(value, buffer);
 
-  const Shape& space = index_.type(node.inputs[1]).shape;
+  const Shape& space = index_.type(node.inputs[2]).shape;
   const std::vector<Expr> variables = sym::loop_variables(space);
-  const Expr size = sym::product(index_.type(value).shape);
+  const int listed = index_.type(node.inputs[1]).rank();
+  const Shape run(space.begin() + listed, space.end());
+  const Expr runs = sym::product(index_.type(value).shape) / sym::product(run);
   Draft draft;
+  const ir::Scalar given = element(draft, node.inputs[1], {variables.begin(), variables.begin() + listed});
   // Shifted by one, so that a guard can tell the negative positions that are to be skipped.
-  const Expr position = draft.builder.clamped_index(element(draft, node.inputs[1], variables) + 1, size + 1) - 1;
+  const Expr position = draft.builder.clamped_index(given + 1, runs + 1) - 1;
+  const Expr offset = position * sym::product(run) + sym::flatten(std::span(variables).subspan(listed), run);
   const ir::Scalar update = element(draft, node.inputs[2], variables);
   const std::optional<ir::Op>& combine = node.as<ir::Scatter>()->combine;
   draft.builder.add({.code = ir::Code::Store,
@@ -141,8 +145,10 @@ void KernelBuilder::compute_scatter(const ir::Node& node) {
                      .combines = combine.has_value(),
                      .args = {update.reg(), -1, -1},
                      .slot = buffer,
-                     .index = {position},
+                     .index = {offset},
                      .guards = {position}});
+  // Nothing else reads a base that is updated in place, so whatever makes the runs may as well store them.
+  if (in_place && !combine && !run.empty()) return add_loop(draft, space);
   add_kernel({LoopKernel{space, {}, draft.builder.finish()}, {}, {source_of(value)}}, false);
 }
 

@@ -111,7 +111,9 @@ std::optional<ir::Value> with_masks_inline(const ir::Node& node, Rewriter& rewri
 
 ir::Graph inline_masks(const ir::Graph& graph) {
   return Rewriter::run(graph, [](const ir::Node& node, Rewriter& rewriter) {
-    return node.as<ir::Attention>() != nullptr ? with_masks_inline(node, rewriter) : std::nullopt;
+    const auto* attention = node.as<ir::Attention>();
+    return attention != nullptr && attention->table == ir::KeyTable::None ? with_masks_inline(node, rewriter)
+                                                                          : std::nullopt;
   });
 }
 

@@ -54,6 +54,10 @@ Config Model::generation_config() const {
   return Config(std::filesystem::exists(path, ignored) ? path : folder_ + "/config.json");
 }
 
+std::vector<std::int64_t> Model::cache_shape(std::int64_t rows, const Shard& shard) const {
+  return {rows, 2, shard.share_of(sizes().decoder_heads), sizes().decoder_head_size};
+}
+
 ir::Graph Model::encoder(DType dtype, const Shard& shard) const {
   ir::GraphBuilder graph;
   Network network(graph, tensors_, dtype, shard);

@@ -20,6 +20,10 @@ struct Shard {
   int ranks = 1;
   /// The host function that adds up a float32 tensor over all ranks.
   std::string sum_function;
+
+  /// This rank's range of `count` things.
+  std::int64_t first_of(std::int64_t count) const { return count * rank / ranks; }
+  std::int64_t share_of(std::int64_t count) const { return count * (rank + 1) / ranks - first_of(count); }
 };
 
 struct Sizes {
@@ -42,6 +46,9 @@ class Model {
   const Sizes& sizes() const;
   /// The folder's generation_config.json or, lacking that, its config.json.
   Config generation_config() const;
+
+  /// That of one layer's cache.
+  std::vector<std::int64_t> cache_shape(std::int64_t rows, const Shard& shard) const;
 
   /// Encodes N packed tokens, and stores what cross-attention needs of them. Its other inputs are I32:
   ///   tokens[N]

@@ -9,7 +9,6 @@
 #include "ops/products.h"
 #include "ops/rearrange.h"
 #include "ops/views.h"
-#include "sym/shape.h"
 
 namespace snugrt::hf {
 namespace {
@@ -35,7 +34,7 @@ Network::Network(ir::GraphBuilder& graph, const std::map<std::string, StoredTens
 
 std::int64_t Network::share_of(Units units) const {
   check(units.count >= shard_.ranks, "{} ranks cannot share a layer of {} heads", shard_.ranks, units.count);
-  return units.count * (shard_.rank + 1) / shard_.ranks - first_of(units);
+  return shard_.share_of(units.count);
 }
 
 std::string Network::any_of(const std::vector<std::string>& names) const {
@@ -113,13 +112,15 @@ Value attend_cached(Value q, Value cache, Value rows, const ops::ScoreFunction& 
 }
 
 Value remember(Value cache, Value parts, Value rows) {
-  const Value entries = ops::convert(ops::narrow(parts, 1, parts.dim(1) - 2, 2), cache.dtype());
-  const ops::Shape row_shape = ops::part(cache.shape(), 1);
-  const Value positions = ops::map(cache.graph(), DType::I64, entries.shape(), [&](Point& point) {
-    const Scalar row = convert(point.load(rows, {point.at()[0]}), DType::I64);
-    return row * point.index(sym::product(row_shape)) + point.index(sym::flatten(ops::part(point.at(), 1), row_shape));
-  });
-  return cache.graph().add(ir::Scatter{}, std::vector{cache, positions, entries}, cache.type());
+  // Queries are skipped, not sliced off: the scatter then covers the whole product, and becomes its epilogue.
+  const ops::Expr queries = parts.dim(1) - 2;
+  const Value positions =
+      queries == 0 ? ops::convert(rows, DType::I64)
+                   : ops::map(cache.graph(), DType::I64, {parts.dim(0), parts.dim(1)}, [&](Point& point) {
+                       const Scalar part = point.index(point.at()[1] - queries);
+                       return select(part < 0, -1, convert(point.load(rows, {point.at()[0]}), DType::I64) * 2 + part);
+                     });
+  return cache.graph().add(ir::Scatter{}, std::vector{cache, positions, parts}, cache.type());
 }
 
 }  // namespace snugrt::hf

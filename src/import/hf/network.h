@@ -55,7 +55,7 @@ class Network {
   Value logits(Value x, const std::string& table, const Sizes& sizes);
 
  private:
-  std::int64_t first_of(Units units) const { return units.count * shard_.rank / shard_.ranks; }
+  std::int64_t first_of(Units units) const { return shard_.first_of(units.count); }
   Value sum_over_ranks(Value x);
 
   ir::GraphBuilder& graph_;

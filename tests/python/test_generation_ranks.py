@@ -56,7 +56,9 @@ with open(f"{tmp_path}/{{generator.rank}}.json", "w") as file:
 
 
 @pytest.mark.parametrize(("name", "ranks", "share"), [("flan", 4, 2 / 6), ("bart", 2, 1 / 2)])
-def test_ranks_give_the_tokens_of_one_with_a_share_of_the_weights(name, ranks, share, device, tmp_path):
+def test_ranks_give_the_tokens_of_one_with_a_share_of_the_weights(
+    name, ranks, share, device, tmp_path
+):
     # Four ranks share six heads unevenly, and every rank has BART's tables of positions.
     assert compare_with_one_rank(tiny(name)[1], ranks, device, tmp_path) < 1.3 * share
 

@@ -6,15 +6,15 @@
 
 #include "base/error.h"
 #include "ops/activations.h"
-#include "ops/products.h"
 #include "ops/rearrange.h"
 #include "ops/views.h"
 
 namespace snugrt::hf {
 namespace {
 
-Value times_transposed(Value x, Value weight) {
-  return ops::matmul(ops::convert(x, weight.dtype()), ops::transpose(weight, {1, 0}));
+Value times_transposed(Value x, Value weight, DType result) {
+  const std::vector operands{ops::convert(x, weight.dtype()), ops::transpose(weight, {1, 0})};
+  return x.graph().add(ir::MatMul{}, operands, {result, {x.dim(0), weight.dim(0)}});
 }
 
 Value end_to_end(const std::vector<Value>& parts) { return parts.size() == 1 ? parts[0] : ops::concat(parts, 0); }
@@ -73,15 +73,14 @@ Value Network::expand(Value x, const std::vector<std::string>& layers, Units uni
     if (biased) biases.push_back(own_part(weight(layer + ".bias", {features}, dtype), 0, units));
     weights.push_back(own_part(weight(layer + ".weight", {features, x.dim(1).offset()}, dtype), 0, units));
   }
-  const Value product = times_transposed(x, end_to_end(weights));
+  const Value product = times_transposed(x, end_to_end(weights), dtype);
   return ops::reshape(biased ? product + end_to_end(biases) : product,
                       {x.dim(0), std::ssize(layers), share_of(units), units.size});
 }
 
 Value Network::contract(Value x, const std::string& layer, Units units, std::int64_t width) {
   const Value own = own_part(weight(layer + ".weight", {width, units.count * units.size}, x.dtype()), 1, units);
-  const Value product = times_transposed(ops::reshape(x, {x.dim(0), own.dim(1)}), own);
-  const Value sum = sum_over_ranks(ops::convert(product, DType::F32));
+  const Value sum = sum_over_ranks(times_transposed(ops::reshape(x, {x.dim(0), own.dim(1)}), own, DType::F32));
   return has(layer + ".bias") ? sum + weight(layer + ".bias", {width}) : sum;
 }
 
@@ -98,7 +97,7 @@ Value Network::embed(Value tokens, const std::string& table, const Sizes& sizes)
 Value Network::logits(Value x, const std::string& table, const Sizes& sizes) {
   const Units words{sizes.vocabulary};
   const Value own = own_part(weight(table, {sizes.vocabulary, sizes.width}, dtype_), 0, words);
-  const Value part = ops::convert(times_transposed(x, own), DType::F32);
+  const Value part = times_transposed(x, own, DType::F32);
   if (shard_.ranks == 1) return part;
   return sum_over_ranks(ops::pad(part, {0, first_of(words)}, {0, words.count - first_of(words) - share_of(words)}));
 }

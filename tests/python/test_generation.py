@@ -48,11 +48,14 @@ def test_logits_match_those_without_a_cache(load, name, device):
 def test_half_precision_errs_no_more_than_transformers_in_bf16(load, name, precision, device):
     model, folder = tiny(name)
     rounded = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=torch.bfloat16)
-    for prompt in MIXED[1:4]:
+    ours, theirs, exact = [], [], []
+    for prompt in MIXED:
         generation = load(name, device, precision).submit(prompt, output_logits=True)
-        exact = seq2seq.logits(model, prompt, generation.tokens)
-        theirs = error_of(seq2seq.logits(rounded, prompt, generation.tokens), exact)
-        assert 1e-5 < error_of(generation.logits, exact) < theirs
+        ours += [*generation.logits]
+        theirs += [*seq2seq.logits(rounded, prompt, generation.tokens)]
+        exact += [*seq2seq.logits(model, prompt, generation.tokens)]
+    ours, theirs, exact = map(np.array, (ours, theirs, exact))
+    assert 1e-5 < error_of(ours, exact) < error_of(theirs, exact)
 
 
 def test_fp16_survives_activations_beyond_its_range(tmp_path, device):

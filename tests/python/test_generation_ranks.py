@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -59,8 +60,12 @@ with open(f"{tmp_path}/{{generator.rank}}.json", "w") as file:
 def test_ranks_give_the_tokens_of_one_with_a_share_of_the_weights(
     name, ranks, share, device, tmp_path
 ):
-    # Four ranks share six heads unevenly, and every rank has BART's tables of positions.
-    assert compare_with_one_rank(tiny(name)[1], ranks, device, tmp_path) < 1.3 * share
+    model, folder = tiny(name)
+    sizes = {key: weight.numel() for key, weight in model.named_parameters()}
+    unshared = sum(sizes[key] for key in sizes if re.search("norm|bias|positions", key))
+    # Four ranks share six heads unevenly, and packing pads such small matrices by a few percent.
+    most = 1.05 * share + unshared / sum(sizes.values())
+    assert compare_with_one_rank(folder, ranks, device, tmp_path) < most
 
 
 @pytest.mark.full_size

@@ -41,7 +41,7 @@ class Wrapper(nn.Module):
         return self.function(self.network, *inputs)
 
 
-def _export(network: nn.Module, inputs: Arrays, path: Path, axes: Axes, *, dynamo: bool) -> None:
+def export(network: nn.Module, inputs: Arrays, path: Path, axes: Axes, *, dynamo: bool) -> None:
     """With PyTorch's present exporter, or else its older one that traces with TorchScript."""
     if dynamo:
         shapes = tuple(dict.fromkeys(axes.get(n, {}), torch.export.Dim.DYNAMIC) for n in inputs)
@@ -74,7 +74,7 @@ def whisper_encoder(path: Path, inputs: Arrays, small: bool) -> None:
     whisper = _transformer(
         "WhisperModel", "openai/whisper-tiny", SMALL_TRANSFORMER if small else None
     )
-    _export(Wrapper(whisper.encoder, lambda f, x: f(x)[0]), inputs, path, {}, dynamo=True)
+    export(Wrapper(whisper.encoder, lambda f, x: f(x)[0]), inputs, path, {}, dynamo=True)
 
 
 def whisper_decoder(path: Path, inputs: Arrays, small: bool) -> None:
@@ -91,7 +91,7 @@ def gpt2(path: Path, inputs: Arrays, small: bool) -> None:
     gpt = _transformer("GPT2LMHeadModel", "openai-community/gpt2", sizes)
     network = Wrapper(gpt, lambda f, ids, mask: f(ids, attention_mask=mask, use_cache=False).logits)
     axes = {name: {0: "batch", 1: "length"} for name in inputs}
-    _export(network, inputs, path, axes, dynamo=True)
+    export(network, inputs, path, axes, dynamo=True)
 
 
 def detr(path: Path, inputs: Arrays, small: bool) -> None:
@@ -99,20 +99,20 @@ def detr(path: Path, inputs: Arrays, small: bool) -> None:
     sizes = SMALL_TRANSFORMER | {"backbone_config": backbone} if small else None
     detector = _transformer("DetrForObjectDetection", "facebook/detr-resnet-50", sizes)
     network = Wrapper(detector, lambda f, x: f(x)[:2])
-    _export(network, inputs, path, {"image": {2: "height", 3: "width"}}, dynamo=False)
+    export(network, inputs, path, {"image": {2: "height", 3: "width"}}, dynamo=False)
 
 
 def wav2vec2(path: Path, inputs: Arrays, small: bool) -> None:
     sizes = SMALL_ENCODER | {"conv_dim": [32] * 7} if small else None
     recogniser = _transformer("Wav2Vec2ForCTC", "facebook/wav2vec2-base-960h", sizes)
     network = Wrapper(recogniser, lambda f, x: f(x).logits)
-    _export(network, inputs, path, {"audio": {0: "batch", 1: "samples"}}, dynamo=False)
+    export(network, inputs, path, {"audio": {0: "batch", 1: "samples"}}, dynamo=False)
 
 
 def dinov2(path: Path, inputs: Arrays, small: bool) -> None:
     dino = _transformer("Dinov2Model", "facebook/dinov2-small", SMALL_ENCODER if small else None)
     axes = {"image": {0: "batch", 2: "height", 3: "width"}}
-    _export(Wrapper(dino, lambda f, x: f(x)[:2]), inputs, path, axes, dynamo=True)
+    export(Wrapper(dino, lambda f, x: f(x)[:2]), inputs, path, axes, dynamo=True)
 
 
 def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
@@ -151,7 +151,7 @@ def yolo(path: Path, inputs: Arrays, small: bool) -> None:
         "head": nn.Conv2d(64, 4 + 8, 1),
     }
     axes = {"image": {2: "height", 3: "width"}}
-    _export(Wrapper(nn.ModuleDict(layers), _detect), inputs, path, axes, dynamo=False)
+    export(Wrapper(nn.ModuleDict(layers), _detect), inputs, path, axes, dynamo=False)
 
 
 def mask_rcnn(path: Path, inputs: Arrays, small: bool) -> None:
@@ -161,7 +161,7 @@ def mask_rcnn(path: Path, inputs: Arrays, small: bool) -> None:
     limits = {"rpn_post_nms_top_n_test": 50, "box_detections_per_img": 10}
     detector = MaskRCNN(backbone, num_classes=4, min_size=192, max_size=320, **limits)
     network = Wrapper(detector, lambda f, x: tuple(f([x])[0].values()))
-    _export(network, inputs, path, {"image": {1: "height", 2: "width"}}, dynamo=False)
+    export(network, inputs, path, {"image": {1: "height", 2: "width"}}, dynamo=False)
 
 
 def unet(path: Path, inputs: Arrays, small: bool) -> None:
@@ -175,7 +175,7 @@ def unet(path: Path, inputs: Arrays, small: bool) -> None:
         cross_attention_dim=64,
     )
     axes = {"latent": {0: "batch", 2: "height", 3: "width"}, "text": {0: "batch"}}
-    _export(Wrapper(denoiser, lambda f, *x: f(*x)[0]), inputs, path, axes, dynamo=False)
+    export(Wrapper(denoiser, lambda f, *x: f(*x)[0]), inputs, path, axes, dynamo=False)
 
 
 def vae(path: Path, inputs: Arrays, small: bool) -> None:
@@ -187,7 +187,7 @@ def vae(path: Path, inputs: Arrays, small: bool) -> None:
         up_block_types=("UpDecoderBlock2D",) * 2,
     )
     axes = {"image": {2: "height", 3: "width"}}
-    _export(Wrapper(autoencoder, lambda f, x: f(x)[0]), inputs, path, axes, dynamo=True)
+    export(Wrapper(autoencoder, lambda f, x: f(x)[0]), inputs, path, axes, dynamo=True)
 
 
 def _recognise(layers: nn.ModuleDict, image: torch.Tensor) -> torch.Tensor:
@@ -197,13 +197,14 @@ def _recognise(layers: nn.ModuleDict, image: torch.Tensor) -> torch.Tensor:
 
 def lstm_recogniser(path: Path, inputs: Arrays, small: bool) -> None:
     features = [_block(1, 32), nn.MaxPool2d(2), _block(32, 64), nn.MaxPool2d(2), _block(64, 128)]
-    layers = {
+    layers: dict[str, Any] = {
         "features": nn.Sequential(*features),
         "lstm": nn.LSTM(128, 128, num_layers=2, bidirectional=True),
         "letters": nn.Linear(256, 37),
     }
+    nn.init.normal_(layers["letters"].weight)  # Or every letter would be almost equally likely.
     axes = {"image": {0: "batch", 3: "width"}}
-    _export(Wrapper(nn.ModuleDict(layers), _recognise), inputs, path, axes, dynamo=False)
+    export(Wrapper(nn.ModuleDict(layers), _recognise), inputs, path, axes, dynamo=False)
 
 
 def minilm_int8(path: Path, inputs: Arrays, small: bool) -> None:

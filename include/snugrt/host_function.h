@@ -32,4 +32,11 @@ using HostFunction = std::function<void(std::string_view attributes, std::span<c
 /// Makes `function` what graphs call under `name`, for engines loaded from now on.
 SNUGRT_API void register_host_function(const std::string& name, HostFunction function);
 
+/// Like a HostFunction, but the operands lie in GPU memory, and it queues its work on `stream`, a cudaStream_t.
+using GpuFunction = std::function<void(std::string_view attributes, std::span<const HostTensor> inputs,
+                                       std::span<const HostTensor> outputs, void* stream)>;
+
+/// Gives the host function `name` a form for GPU engines, which then neither copy its operands nor wait for it.
+SNUGRT_API void register_gpu_function(const std::string& name, GpuFunction function);
+
 }  // namespace snugrt

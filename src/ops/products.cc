@@ -115,55 +115,59 @@ Value conv(Value x, Value weight, Value bias, ConvOptions options) {
   return move_axis(add_channel_bias(result, bias), -1, 1);
 }
 
-// One product gives what each input pixel adds through each tap; each output pixel then sums the taps that reach it.
+// Outputs that lie a stride apart share their taps, so each such phase is a plain convolution of the input. One
+// convolution computes all phases as channels, and a view interleaves them.
 Value conv_transpose(Value x, Value weight, Value bias, ConvOptions options) {
   complete(options, x, weight);
   GraphBuilder& graph = x.graph();
   const int axes = x.rank() - 2;
   const Expr depth =
       require_equal(graph, weight.dim(0), x.dim(1), "the channels of the weight and of the input") / options.groups;
-  const Shape pixels(x.shape().begin() + 2, x.shape().end());
-  const Shape taps(weight.shape().begin() + 2, weight.shape().end());
   const Expr& width = weight.dim(1);
+  const Shape strides = sym::to_shape(options.strides);
+  const Shape channels = joined(joined({options.groups}, strides), {width});
 
-  const Value rows =
-      transpose(reshape(move_axis(x, 1, -1), {x.dim(0) * sym::product(pixels), options.groups, depth}), {1, 0, 2});
-  const Value columns = reshape(move_axis(weight, 1, -1), {options.groups, depth, sym::product(taps) * width});
-  const Value parts = matmul(rows, columns);
-
-  Shape shape{x.dim(0)};
-  Shape reaching;
+  Shape shape{x.dim(0), width * options.groups};
+  Shape taps;
+  Shape offsets;  // Of the first output, among the interleaved phases.
+  ConvOptions plain{.groups = options.groups};
   for (int axis = 0; axis < axes; ++axis) {
-    const Expr extent = (pixels[axis] - 1) * options.strides[axis] + (taps[axis] - 1) * options.dilations[axis] + 1 -
-                        options.pads_before[axis] - options.pads_after[axis];
+    const Expr& pixels = x.dim(axis + 2);
+    const Expr& crop = options.pads_before[axis];
+    const Expr span = (weight.dim(axis + 2) - 1) * options.dilations[axis] + 1;
+    const Expr extent = (pixels - 1) * strides[axis] + span - crop - options.pads_after[axis];
     graph.require(1 - sym::less(extent, 0), "the pads of a transposed convolution remove more than its whole output");
     shape.push_back(sym::max(extent, 0));
-    reaching.push_back(options.dilations[axis] == 1 ? sym::ceil_div(taps[axis], options.strides[axis]) : taps[axis]);
+    taps.push_back(sym::ceil_div(span, strides[axis]));
+    const Expr skipped = sym::min(crop / strides[axis], taps[axis] - 1);
+    offsets.push_back(crop - skipped * strides[axis]);
+    plain.pads_before.push_back(taps[axis] - 1 - skipped);
+    plain.pads_after.push_back(sym::max(sym::ceil_div(extent + crop, strides[axis]) - pixels, 0));
   }
-  shape.push_back(width * options.groups);
-  const Value result = map_reduce(graph, x.dtype(), shape, Op::Add, reaching, [&](Point& point) {
-    Index pixel{point.at()[0]};
-    Index tap;
-    std::vector<Expr> guards;
+
+  const Value filters = map(graph, weight.dtype(), joined({sym::product(channels), depth}, taps), [&](Point& point) {
+    const Index channel = sym::unflatten(point.at()[0], channels);
+    Index index{channel.front() * depth + point.at()[1], channel.back()};
+    std::vector<Expr> on_a_tap;
     for (int axis = 0; axis < axes; ++axis) {
-      const std::int64_t stride = options.strides[axis];
-      const Expr position = point.at()[axis + 1] + options.pads_before[axis];
-      if (options.dilations[axis] == 1) {
-        tap.push_back(position % stride + point.inner()[axis] * stride);
-        pixel.push_back(position / stride - point.inner()[axis]);
-      } else {
-        tap.push_back(point.inner()[axis]);
-        pixel.push_back((position - tap.back() * options.dilations[axis]) / stride);
-        guards.push_back(-((position - tap.back() * options.dilations[axis]) % stride));
-      }
-      guards.insert(guards.end(), {pixel.back(), pixels[axis] - 1 - pixel.back(), taps[axis] - 1 - tap.back()});
+      const Expr reach = channel[axis + 1] + (taps[axis] - 1 - point.at()[axis + 2]) * strides[axis];
+      index.push_back(reach / options.dilations[axis]);
+      on_a_tap.push_back(-(reach % options.dilations[axis]));
     }
-    const Expr& channel = point.at().back();
-    const Index index{channel / width, sym::flatten(pixel, joined({x.dim(0)}, pixels)),
-                      sym::flatten(tap, taps) * width + channel % width};
-    return select(point.holds(guards), point.load(parts, index, guards), 0);
+    return select(point.holds(on_a_tap), point.load_or(weight, index, 0), 0);
   });
-  return move_axis(add_channel_bias(result, bias), -1, 1);
+  const Value phases = conv(x, filters, {}, plain);
+  const Value result = reindex(phases, shape, [&](const Index& at) {
+    Index channel{at[1] / width};
+    Index index{at[0], 0};
+    for (int axis = 0; axis < axes; ++axis) {
+      channel.push_back((at[axis + 2] + offsets[axis]) % strides[axis]);
+      index.push_back((at[axis + 2] + offsets[axis]) / strides[axis]);
+    }
+    index[1] = sym::flatten(joined(channel, {at[1] % width}), channels);
+    return index;
+  });
+  return move_axis(add_channel_bias(move_axis(result, 1, -1), bias), -1, 1);
 }
 
 Value attention(Value q, Value k, Value v, const AttentionOptions& options) {

@@ -122,6 +122,16 @@ Value integer_matmul(Value a, Value a_zero_point, Value b, Value b_zero_point) {
   });
 }
 
+Value quantized_matmul(Value a, const Quantization& of_a, Value b, const Quantization& of_b, Value bias) {
+  const Value sums = plus_optional(integer_matmul(a, of_a.zero_point, b, of_b.zero_point), bias);
+  return convert(sums, DType::F32) * (convert(of_a.scale, DType::F32) * convert(of_b.scale, DType::F32));
+}
+
+Value dynamically_quantized_matmul(Value a, Value b, const Quantization& of_b) {
+  const Quantization fitted = fitted_quantization(a);
+  return quantized_matmul(quantize(a, fitted, DType::U8), fitted, b, of_b);
+}
+
 Value integer_conv(Value x, Value x_zero_point, Value weight, Value weight_zero_point, const ConvOptions& options) {
   const std::int64_t taps = sym::product(part(weight.shape(), 2)).constant().value_or(sym::kMaxSize);
   const std::int64_t largest = largest_difference(x, x_zero_point) * largest_difference(weight, weight_zero_point);

@@ -28,5 +28,9 @@ Quantization fitted_quantization(Value x);
 /// Exact I32 products of 8-bit tensors less their zero points, which broadcast against them and may be absent.
 Value integer_matmul(Value a, Value a_zero_point, Value b, Value b_zero_point);
 Value integer_conv(Value x, Value x_zero_point, Value weight, Value weight_zero_point, const ConvOptions& options);
+/// The F32 product of two quantised tensors. Their parameters broadcast against them; the I32 bias may be absent.
+Value quantized_matmul(Value a, const Quantization& of_a, Value b, const Quantization& of_b, Value bias = {});
+/// The same for a real `a`, quantised by fitted_quantization.
+Value dynamically_quantized_matmul(Value a, Value b, const Quantization& of_b);
 
 }  // namespace snugrt::ops

@@ -10,6 +10,12 @@
 namespace snugrt::ops {
 namespace {
 
+Value project(Value x, Value weight, const Quantization& quantization, Value bias) {
+  const Value columns = transpose(weight, {1, 0});
+  return plus_optional(quantization.scale ? dynamically_quantized_matmul(x, columns, quantization) : matmul(x, columns),
+                       bias);
+}
+
 /// One time step. It takes the input's share of the gates, and the state: hidden, then an LSTM's cell.
 class Stepper {
  public:
@@ -26,7 +32,7 @@ class Stepper {
 
   Value from_state(Value hidden, int first_gate, int gates) const {
     const auto rows = [&](Value x) { return x ? narrow(x, 0, first_gate * hidden_, gates * hidden_) : Value(); };
-    return plus_optional(matmul(hidden, transpose(rows(layer_.state_weight), {1, 0})), rows(layer_.state_bias));
+    return project(hidden, rows(layer_.state_weight), layer_.of_state_weight, rows(layer_.state_bias));
   }
 
   Value activate(int which, Value x) const {
@@ -98,8 +104,7 @@ RecurrentResult recurrent(Value x, Value lengths, const RecurrentLayer& layer) {
   Values state{first(layer.first_hidden)};
   if (layer.cell == Cell::Lstm) state.push_back(first(layer.first_cell));
 
-  const Value from_input =
-      plus_optional(matmul(in_time_order(x), transpose(layer.input_weight, {1, 0})), layer.input_bias);
+  const Value from_input = project(in_time_order(x), layer.input_weight, layer.of_input_weight, layer.input_bias);
   const Values results = repeat(graph, x.dim(0), state, [&](const Expr& step, const Values& before) {
     Values after = Stepper(layer)(pick(from_input, 0, step), before);
     after.push_back(after.front());

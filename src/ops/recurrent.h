@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ops/control.h"
+#include "ops/quantize.h"
 
 namespace snugrt::ops {
 
@@ -28,6 +29,10 @@ struct RecurrentLayer {
   Value peepholes;  ///< LSTM only: [3 * hidden], for the input, output and forget gates.
   Value first_hidden;
   Value first_cell;
+  /// LSTM only. If present, the weights are 8-bit integers, and what they multiply is quantised to fit its own range. A
+  /// vector of parameters runs along the rows.
+  Quantization of_input_weight;
+  Quantization of_state_weight;
   /// One for a plain cell; for the gates, then the candidate; and for an LSTM, its output.
   std::vector<Activation> activations;
   std::optional<double> clip;

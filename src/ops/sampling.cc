@@ -163,6 +163,52 @@ Value roi_align(Value x, Value regions, Value images, const RoiAlignOptions& opt
                      [&](Scalars s) { return select(s[1] > 0, options.take_max ? s[0] : s[0] / s[1], 0); });
 }
 
+Value max_roi_pool(Value x, Value regions, std::int64_t height, std::int64_t width, double scale) {
+  GraphBuilder& graph = x.graph();
+  expect_rank(x, 4, "the input");
+  require_samplable(x);
+  const Expr count = regions.dim(0);
+  require_shape(regions, {count, 5}, "the regions");
+
+  // For y then x: the first pixel of each region's bins, and how many each has.
+  const Shape bins{height, width};
+  std::array<Value, 2> firsts;
+  std::array<Value, 2> lengths;
+  Shape longest;
+  for (int k = 0; k < 2; ++k) {
+    const auto edges = [&](Op rounding, int next) {
+      return map(graph, DType::I64, {count, bins[k]}, [&](Point& point) {
+        const auto corner = [&](int column) {
+          const Scalar position = convert(point.load(regions, {point.at()[0], column}), DType::F32) * scale;
+          return ir::apply(Op::Trunc, {position + sign(position) * 0.5});
+        };
+        const Scalar bin = max(corner(4 - k) - corner(2 - k) + 1, 1) / real(point, bins[k]);
+        const Scalar edge = corner(2 - k) + ir::apply(rounding, {real(point, point.at()[1] + next) * bin});
+        return clamp(edge, 0, real(point, x.dim(k + 2)));
+      });
+    };
+    firsts[k] = edges(Op::Floor, 0);
+    lengths[k] = edges(Op::Ceil, 1) - firsts[k];
+    longest.push_back(to_size(apply(Op::Max, reduce(Op::Max, lengths[k], {0, 1}, false), from_expr(graph, 1))));
+  }
+
+  const Value pooled =
+      map_reduce(graph, x.dtype(), {count, height, width, x.dim(1)}, Op::Max, longest, [&](Point& point) {
+        const Index& at = point.at();
+        Index pixel{point.checked_index(convert(point.load(regions, {at[0], 0}), DType::I64), x.dim(0)), at[3]};
+        Scalar has_pixels = point.holds({});
+        for (int k = 0; k < 2; ++k) {
+          // A short bin repeats its last pixel.
+          const Scalar last = point.load(lengths[k], {at[0], at[k + 1]}) - 1;
+          const Scalar position = point.load(firsts[k], {at[0], at[k + 1]}) + min(point.index(point.inner()[k]), last);
+          pixel.push_back(point.clamped_index(position, x.dim(k + 2)));
+          has_pixels = has_pixels & (last >= 0);
+        }
+        return select(has_pixels, point.load(x, pixel), 0);
+      });
+  return move_axis(pooled, 3, 1);
+}
+
 Value deformable_conv(Value x, Value weight, Value offsets, Value mask, const PoolWindow& window, std::int64_t groups,
                       std::int64_t offset_groups) {
   require_samplable(x);

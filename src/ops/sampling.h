@@ -27,6 +27,9 @@ struct RoiAlignOptions {
 /// Regions are rows of x1, y1, x2, y2, each in the image that `images` names. Gives [regions, C, height, width].
 Value roi_align(Value x, Value regions, Value images, const RoiAlignOptions& options);
 
+/// Regions are rows of image, x1, y1, x2, y2, rounded to whole pixels. A bin with no pixels gives zero.
+Value max_roi_pool(Value x, Value regions, std::int64_t height, std::int64_t width, double scale);
+
 /// A convolution whose taps move by offsets[N, offset_groups * taps * axes, output spatial...] and are weighted by the
 /// mask, which may be absent.
 Value deformable_conv(Value x, Value weight, Value offsets, Value mask, const PoolWindow& window, std::int64_t groups,

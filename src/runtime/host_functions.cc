@@ -28,9 +28,16 @@ void register_host_function(const std::string& name, HostFunction function) {
       }};
 }
 
+void register_gpu_function(const std::string& name, GpuFunction function) {
+  const std::lock_guard lock(registry().mutex);
+  const auto found = registry().functions.find(name);
+  check(found != registry().functions.end(), "register a host function named '{}' first", name);
+  found->second.for_gpu = std::move(function);
+}
+
 void runtime::register_device_function(const std::string& name, DeviceFunction function) {
   const std::lock_guard lock(registry().mutex);
-  registry().functions[name] = {std::move(function), /*on_device=*/true};
+  registry().functions[name] = {.function = std::move(function), .on_device = true};
 }
 
 runtime::Callee runtime::find_callee(const std::string& name) {

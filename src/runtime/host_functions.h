@@ -8,14 +8,14 @@
 namespace snugrt::runtime {
 
 /// Like a HostFunction, but it gets the device's own addresses, and queues its work on `stream`.
-using DeviceFunction = std::function<void(std::string_view attributes, std::span<const HostTensor> inputs,
-                                          std::span<const HostTensor> outputs, Stream stream)>;
+using DeviceFunction = GpuFunction;
 
 void register_device_function(const std::string& name, DeviceFunction function);
 
 /// What a HostCall step runs.
 struct Callee {
   DeviceFunction function;
+  DeviceFunction for_gpu;  ///< If set, it takes the place of `function` on a GPU.
   bool on_device = false;  ///< Otherwise its operands are copied to the host and back.
 };
 

@@ -134,13 +134,15 @@ void Interpreter::release(engine::BufferId buffer) {
 }
 
 void Interpreter::call(const engine::HostCall& step, const Callee& callee) {
+  const bool has_gpu_form = callee.for_gpu && !device_.is_host();
+  const bool on_device = callee.on_device || has_gpu_form;
   std::vector<memory::Block> copies;
   const auto operands = [&](const std::vector<engine::Port>& ports) {
     std::vector<HostTensor> tensors;
     for (const engine::Port& port : ports) {
       HostTensor& tensor = tensors.emplace_back(
           HostTensor{port.dtype, sym::evaluate(port.shape, context_.symbols), context_.addresses[port.buffer]});
-      if (device_.is_host() || callee.on_device) continue;
+      if (device_.is_host() || on_device) continue;
       const std::int64_t bytes = tensor_bytes(tensor.dtype, tensor.shape);
       tensor.data = copies.emplace_back(executor_.host_.allocate_temporary(bytes, executor_.host_io_account_)).data();
     }
@@ -156,8 +158,8 @@ void Interpreter::call(const engine::HostCall& step, const Callee& callee) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     move(inputs[i].data, context_.addresses[step.inputs[i].buffer], inputs[i]);
   }
-  if (!callee.on_device) wait();
-  callee.function(step.attributes, inputs, outputs, stream_);
+  if (!on_device) wait();
+  (has_gpu_form ? callee.for_gpu : callee.function)(step.attributes, inputs, outputs, stream_);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     move(context_.addresses[step.outputs[i].buffer], outputs[i].data, outputs[i]);
   }

@@ -127,6 +127,26 @@ def test_norms_in_fp16_match_float32_on_inputs_near_a_thousand(norm, device):
     assert_close([y], [(x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)], 1e-2)
 
 
+GROUPS_AS_EXPORTED = """rows = Reshape(x, by_group)  n = InstanceNormalization(rows, gains, zeros)
+    shape = Shape(x)  y = Reshape(n, shape)"""
+
+
+@pytest.mark.parametrize(
+    "norm", ["y = GroupNormalization<num_groups=2>(x, scale, bias)", GROUPS_AS_EXPORTED]
+)
+def test_group_norms_keep_their_digits_on_inputs_near_a_thousand(norm, device):
+    gains = noise(2)
+    weights = {"gains": gains, "zeros": 0 * gains, "by_group": np.array([0, 2, -1])}
+    weights |= {"scale": gains.repeat(3), "bias": 0 * gains.repeat(3)}
+    model = parse(f"g (float[n, 6, h, w] x) => (y) {{ {norm} }}", **weights)
+    x = 1000 + noise(2, 6, 3, 5) + noise(6, 1, 1)
+    rows = x.reshape(2, 2, -1).astype(float)
+    y = (rows - rows.mean(2, keepdims=True)) / rows.std(2, keepdims=True) * gains[:, None]
+    assert_close(
+        build(model, device).run({"x": x}).values(), [np.float32(y).reshape(x.shape)], 1e-3
+    )
+
+
 @pytest.mark.parametrize("precision", [None, "fp16"])
 def test_the_models_own_casts_to_float32_are_kept(precision, device):
     model = parse("""g (float16[2, 64] x) => (y) {

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx_cases import assert_close, assert_matches_oracle, build, integers, noise, parse
 
@@ -133,6 +134,25 @@ def test_a_network_quantised_by_onnx_runtime(format_name, device, tmp_path):
         reduce_range=True,  # Without it ONNX Runtime's sums saturate on processors that lack VNNI.
     )
     assert_matches_oracle(onnx.load(tmp_path / "quantised.onnx"), device, {"x": noise(2, 3, 8, 8)})
+
+
+def test_a_network_rewritten_by_onnx_runtimes_optimiser(device, tmp_path):
+    model = parse(
+        """g (float[n, 3, 8, 8] x) => (y) {
+            c = Conv(x, w, b)  r = Relu(c)  f = Flatten(r)  h = Gemm(f, head, b)  t = Tanh(h)
+            flipped = Transpose(t)  m = MatMul(flipped, t)  s = Sigmoid(m)  y = Mul(m, s)
+        }""",
+        w=noise(8, 3, 3, 3) / 9,
+        b=noise(8),
+        head=noise(288, 8) / 17,
+    )
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    optimised = onnx.load(options.optimized_model_filepath)
+    assert sum(node.domain == "com.microsoft" for node in optimised.graph.node) >= 3
+    assert_matches_oracle(optimised, device, {"x": noise(2, 3, 8, 8)})
 
 
 def functions_calling(count, calls):

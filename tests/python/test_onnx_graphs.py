@@ -119,6 +119,24 @@ def test_nonzero_and_suppression_feed_later_ops_with_none_one_and_all_hits(devic
     )
 
 
+def test_a_long_chain_of_extents_that_may_broadcast(device):
+    steps = "".join(f"t{i + 1} = Add(t{i}, {'abc'[i % 3]})  " for i in range(60))
+    model = parse(f"g (float[k] t0, float[l] a, float[m] b, float[n] c) => (t60) {{ {steps} }}")
+    sizes = [(5, 5, 5, 5), (1, 5, 1, 5), (1, 1, 1, 0), (1, 1, 1, 1)]
+    runs = [dict(zip(["t0", *"abc"], map(noise, row), strict=True)) for row in sizes]
+    assert_matches_oracle(model, device, *runs)
+
+
+def test_a_mask_that_is_used_again_is_counted_once(device):
+    model = parse("""g (float[n] x, bool[n] mask) => (y) {
+        a = Compress(x, mask)  negated = Neg(x)  b = Compress(negated, mask)  y = Mul(a, b)
+    }""")
+    assert_matches_oracle(
+        model, device, *({"x": (x := noise(n)), "mask": x > 0} for n in (9, 1, 30))
+    )
+    assert [step.kind for step in build(model, device).steps].count("read") == 1
+
+
 def test_any_integer_op_can_feed_a_shape(device):
     model = parse("""g (float[n] x, int64[2] bits) => (y) {
         best = ArgMax(x)  mixed = BitwiseXor(bits, best)  squared = Mul(mixed, mixed)

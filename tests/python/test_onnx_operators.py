@@ -65,6 +65,13 @@ case("Det", noise(3, 6, 6))
 case("GlobalLpPool", IMAGE, p=3)
 case("ConvTranspose", IMAGE, Weight(noise(3, 4, 3, 4)), strides=[2, 3], auto_pad="SAME_UPPER")
 case("ConvTranspose", noise(1, 4, 9), Weight(noise(4, 3, 4)), strides=[2], pads=[1, 1], group=2)
+for options in (
+    {"strides": [2, 2], "pads": [1, 1, 1, 1], "output_padding": [1, 1]},
+    {"strides": [3, 1], "dilations": [2, 2], "pads": [7, 0, 2, 1]},
+    {"strides": [4, 5], "group": 3},
+):
+    bias = Weight(noise(2 * options.get("group", 1)))
+    case("ConvTranspose", IMAGE, Weight(noise(3, 2, 3, 3)), bias, **options)
 case("MaxPool", IMAGE, kernel_shape=[3, 2], strides=[2, 3], pads=[1] * 4, ceil_mode=1, outputs=2)
 case("AveragePool", IMAGE, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, ceil_mode=1)
 case("Einsum", noise(2, 3, 4), noise(2, 4, 5), noise(5, 3), equation="bij,bjk,ki->b")
@@ -72,6 +79,8 @@ case("Einsum", noise(2, 1, 3, 4), noise(1, 5, 4, 2), equation="...ij,...jk")
 for mode in ("avg", "max"):
     boxes = np.array([[-3, 1, 9, 8], [2, 2, 3, 2.5], [0, 0, 30, 20]], f32)
     case("RoiAlign", IMAGE, boxes, [1, 0, 1], mode=mode, output_height=2, output_width=3)
+regions = f32([[1, -3, 1, 9, 8], [0, 2, 2, 3, 2.5], [1, 0, 0, 30, 20], [0, 40, 40, 50, 50]])
+case("MaxRoiPool", IMAGE, regions, pooled_shape=[2, 3], spatial_scale=0.5)
 
 for op, gates, outputs in (("RNN", 1, 2), ("GRU", 3, 2), ("LSTM", 4, 3)):
     weights = [Weight(noise(2, *s) / 2) for s in ((gates * 5, 4), (gates * 5, 5), (gates * 10,))]
@@ -135,6 +144,21 @@ for op in ("QLinearSigmoid", "QLinearGlobalAveragePool"):
     microsoft(op, *x, *output)
 microsoft("QLinearLeakyRelu", *x, *output, alpha=0.1)
 microsoft("QLinearAveragePool", *x, *output, kernel_shape=[2, 2], channels_last=1)
+microsoft("QLinearWhere", noise(4) > 0, *x, *quantized(4, 1), *output)
+for kind in (0, 1):
+    packed = Weight(integers(0, 256, 6 * 20, dtype=u8)), Weight(noise(15))
+    microsoft("MatMulBnb4", noise(2, 40), *packed, K=40, N=6, block_size=16, quant_type=kind)
+a, b = quantized(2, 5, 32), quantized(32, 96, dtype=i8)
+operands = a[0], Weight(b[0]), projection[1], a[1], Weight(0.002, f32), MASK, a[2], b[2]
+microsoft("QAttention", *operands, num_heads=4)
+tables, scales, zeros = zip(
+    *(quantized(*s) for s in ((9, 32), (8, 32), (2, 32), [32], [32])), strict=True
+)
+microsoft("QEmbedLayerNormalization", ids, ids, *tables, MASK, *scales, *zeros, outputs=2)
+weights = [Weight(integers(-60, 60, 2, depth, 20, dtype=i8)) for depth in (4, 5)]
+parameters = [Weight(0.01 + noise(2, 20) / 999), Weight(np.zeros((2, 20), i8))] * 2
+options = {"hidden_size": 5, "direction": "bidirectional", "outputs": 3}
+microsoft("DynamicQuantizeLSTM", noise(6, 1, 4), *weights, *[None] * 5, *parameters, **options)
 microsoft("QLinearConcat", *output, *x, *quantized(2, 1, 4, 4), axis=1)
 
 
@@ -142,6 +166,32 @@ microsoft("QLinearConcat", *output, *x, *quantized(2, 1, 4, 4), axis=1)
 def test_matches_onnx_runtime(name, device):
     model, inputs = CASES[name]
     assert_matches_oracle(model, device, inputs)
+
+
+@pytest.mark.parametrize("any_class", [0, 1])
+@pytest.mark.parametrize("boxes_by_class", [False, True])
+def test_tensorrts_suppression_plugin_matches_torchvision(any_class, boxes_by_class, device):
+    import torch
+    from torchvision.ops import batched_nms, box_convert
+
+    boxes = 3 + np.abs(noise(3, 40, 4 if boxes_by_class else 1, 4)) * f32([3, 3, 1, 1])
+    logits = noise(3, 40, 4) - f32([0, 2, 9])[:, None, None]  # Too many, few and no detections.
+    options = {"max_output_boxes": 12, "score_threshold": 0.5, "iou_threshold": 0.4}
+    options |= {"background_class": 1, "score_activation": 1, "box_coding": 1}
+    operands = [boxes if boxes_by_class else boxes[:, :, 0], logits]
+    model, inputs = single_node(
+        "TRT.EfficientNMS_TRT", operands, 4, class_agnostic=any_class, **options
+    )
+    counts, *found = build(model, device).run(inputs).values()
+
+    corners = box_convert(torch.tensor(boxes), "cxcywh", "xyxy").expand(3, 40, 4, 4)
+    scores, classes = torch.tensor(logits).sigmoid(), torch.arange(4).int().expand(40, 4)
+    for image, (count,) in enumerate(counts):
+        entered = (scores[image] >= 0.5) & (classes != 1)
+        fields = corners[image][entered], scores[image][entered], classes[entered]
+        kept = batched_nms(*fields[:2], fields[2] * (1 - any_class), 0.4)[:12]
+        assert_close([x[image, :count] for x in found], [x[kept].numpy() for x in fields])
+        assert not any(x[image, count:].any() for x in found)
 
 
 # ONNX Runtime's own transforms keep only four digits at these lengths.

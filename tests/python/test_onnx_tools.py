@@ -1,5 +1,6 @@
 """Custom operators, the search for a divergence, and the table of operators."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -11,23 +12,42 @@ from onnx_cases import noise, parse
 import snugrt
 from snugrt.compare import first_divergence
 
+REPOSITORY = Path(__file__).parents[2]
 
-def run_example(executable, tmp_path, device, nodes, x):
+
+def run_example(program, tmp_path, device, nodes, x):
     onnx.save(parse(f"g (float[n] x) => (y) {{ {nodes} }}"), tmp_path / "model.onnx")
-    command = [executable("example_custom_op"), tmp_path / "model.onnx", device, *map(str, x)]
+    command = [program, tmp_path / "model.onnx", device, *map(str, x)]
     return subprocess.run(command, capture_output=True, text=True)
 
 
-def test_custom_operators_by_composition_and_by_kernel(executable, tmp_path, device):
+def check_both_operators(program, tmp_path, device):
     x = noise(9)
     nodes = "s = example.Snake<frequency=2.0>(x)  m = example.RunningMaximum(s)  y = Neg(m)"
-    run = run_example(executable, tmp_path, device, nodes, x)
+    run = run_example(program, tmp_path, device, nodes, x)
     expected = -np.maximum.accumulate(x + np.sin(2 * x) ** 2 / 2)
     assert [*map(float, run.stdout.split())] == pytest.approx(expected, abs=1e-5), run.stderr
+    return run.stderr
+
+
+def test_custom_operators_by_composition_and_by_kernel(executable, tmp_path, device):
+    check_both_operators(executable("example_custom_op"), tmp_path, device)
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_custom_cuda_kernel_runs_on_the_gpu_alone(tmp_path, device):
+    program, libraries = tmp_path / "example", REPOSITORY / "build/dev"
+    source = ["-x", "cu", "-std=c++20", REPOSITORY / "examples/custom_op.cc", "-arch=native"]
+    linking = [f"-L{libraries}", "-lsnugrt", f"-Xlinker=-rpath={libraries}", "-o", program]
+    subprocess.run(["nvcc", f"-I{REPOSITORY / 'include'}", *source, *linking], check=True)
+    assert "CUDA kernel" in check_both_operators(program, tmp_path, device)
+    assert "CUDA kernel" not in check_both_operators(program, tmp_path, "cpu")
 
 
 def test_a_custom_operator_refuses_an_attribute_that_it_does_not_read(executable, tmp_path):
-    run = run_example(executable, tmp_path, "cpu", "y = example.Snake<phase=1.0>(x)", [1])
+    program = executable("example_custom_op")
+    run = run_example(program, tmp_path, "cpu", "y = example.Snake<phase=1.0>(x)", [1])
     assert "(example.Snake): attribute 'phase' is not supported" in run.stderr
 
 
@@ -45,10 +65,15 @@ def test_the_first_node_where_two_precisions_part_is_found(write_model, device):
     found = first_divergence(model, inputs, exact, {"device": device, "precision": "fp16"}, 0.1)
     assert (found.node, found.op) == ("gap", "Sub")
     assert first_divergence(model, inputs, exact, exact | {"device": device}, 0.1) is None
+    assert first_divergence(model, inputs, "onnxruntime", exact, 0.1) is None
+    assert (
+        first_divergence(model, inputs, "onnxruntime", exact | {"precision": "bf16"}, 1e-4).node
+        == "a"
+    )
 
 
 def test_the_table_of_operators_is_current():
     from tools import operator_table
 
-    page = Path(__file__).parents[2] / "docs/operators.md"
+    page = REPOSITORY / "docs/operators.md"
     assert page.read_text() == operator_table.page(snugrt.supported_ops())

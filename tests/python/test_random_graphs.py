@@ -14,7 +14,7 @@ SIZES = [{"n": 3, "m": 5}, {"n": 1, "m": 18}]
 
 
 class RandomGraph:
-    """Each tensor's shape is a list of whole numbers and of the names in SIZES."""
+    """Each tensor's shape is a list of whole numbers, and of formulas in the names of SIZES."""
 
     def __init__(self, seed):
         self.choose = random.Random(seed)
@@ -22,7 +22,7 @@ class RandomGraph:
         self.shape = ["n", self.choose.choice([2, 8]), "m", self.choose.choice([4, 6, 16])]
         self.tensors, self.nodes, self.weights = {"x": self.shape}, [], {}
         steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")]
-        while len(self.nodes) < 14:
+        while len(self.tensors) < 15:
             name = self.choose.choice(list(self.tensors)[-3:])
             if shape := self.tensors[name]:
                 self.choose.choice(steps)(name, shape, self.choose.randrange(len(shape)))
@@ -38,10 +38,12 @@ class RandomGraph:
             "x": self.numbers.standard_normal([sizes.get(e, e) for e in self.shape], np.float32)
         }
 
-    def add(self, shape, op, *operands):
+    def add(self, shape, op, *operands, spare=False):
+        """With no shape, later steps do not use the result. `spare` adds an unused output."""
         name = f"t{len(self.nodes)}"
-        self.nodes.append(f"{name} = {op}({', '.join(operands)})")
-        self.tensors[name] = shape
+        self.nodes.append(f"{name}{f', {name}_' * spare} = {op}({', '.join(operands)})")
+        if shape is not None:
+            self.tensors[name] = shape
         return name
 
     def constant(self, values):
@@ -148,10 +150,105 @@ class RandomGraph:
             op = f"Conv<group={groups}, pads={[taps // 2] * 2 * axes}>"
             self.add(resized(shape, 1, width), op, x, weight, self.weight(width))
 
+    def step_conv_transpose(self, x, shape, axis):
+        if (axes := len(shape) - 2) in (1, 2) and isinstance(channels := shape[1], int):
+            taps, stride = self.choose.choice([(2, 2), (3, 1), (4, 2)])
+            weight = self.weight(channels, 3, *[taps] * axes, scale=0.5 / channels**0.5)
+            op = f"ConvTranspose<strides={[stride] * axes}, pads={[(taps - stride) // 2] * 2 * axes}>"
+            self.add([shape[0], 3, *(times(e, stride) for e in shape[2:])], op, x, weight)
+
+    def step_instance_norm(self, x, shape, axis):
+        if len(shape) > 2 and isinstance(channels := shape[1], int):
+            parameters = self.weight(channels), self.weight(channels)
+            self.add(shape, "InstanceNormalization<epsilon=0.1>", x, *parameters)
+
+    def step_resize(self, x, shape, axis):
+        if len(shape) == 4:
+            op = f'Resize<mode="{self.choose.choice(["nearest", "linear"])}">'
+            scales = self.constant(np.float32([1, 1, 1, 2]))
+            self.add(resized(shape, 3, times(shape[3], 2)), op, x, '""', scales)
+
+    def step_flatten(self, x, shape, axis):
+        joined = [times(*shape[-2:])] if len(shape) > 1 else shape
+        flat = self.add(
+            shape[:-2] + joined, "Reshape", x, self.constant([0] * len(shape[:-2]) + [-1])
+        )
+        if self.choose.random() < 0.5:
+            self.step_softmax(flat, self.tensors[flat], -1)
+            self.add(shape, "Reshape", list(self.tensors)[-1], self.add(None, "Shape", x))
+
+    def step_stride(self, x, shape, axis):
+        half = -(-e // 2) if isinstance(e := shape[axis], int) else f"half({e})"
+        bounds = (self.constant([v]) for v in (0, 2**63 - 1, axis, 2))
+        self.add(resized(shape, axis, half), "Slice", x, *bounds)
+
+    def step_repeat(self, x, shape, axis):
+        doubled = resized(shape, axis, times(shape[axis], 2))
+        if self.choose.random() < 0.5:
+            self.add(doubled, "Tile", x, self.constant(resized([1] * len(shape), axis, 2)))
+        else:
+            self.add(doubled, f"Concat<axis={axis}>", x, self.add(shape, "Cos", x))
+
+    def step_edge(self, x, shape, axis):
+        longer = e + 3 if isinstance(e := shape[axis], int) else f"({e}+3)"
+        pads = self.constant([1, 2]), '""', self.constant([axis])
+        self.add(resized(shape, axis, longer), 'Pad<mode="edge">', x, *pads)
+
+    def step_where(self, x, shape, axis):
+        bound = self.constant(np.float32(0.3))
+        self.add(shape, "Where", self.add(None, "Less", x, bound), x, bound)
+
+    def step_triangle(self, x, shape, axis):
+        if len(shape) > 1:
+            self.add(shape, f"Trilu<upper={self.choose.randrange(2)}>", x)
+
+    def step_top(self, x, shape, axis):
+        if isinstance(shape[axis], int):
+            k = self.choose.randint(1, shape[axis])
+            self.add(
+                resized(shape, axis, k), f"TopK<axis={axis}>", x, self.constant([k]), spare=True
+            )
+
+    def positions(self, x, axis):
+        extent = self.add(None, "Gather", self.add(None, "Shape", x), self.constant(axis))
+        return self.add(None, "Range", self.constant(0), extent, self.constant(1))
+
+    def step_compress(self, x, shape, axis):
+        remainders = self.add(None, "Mod", self.positions(x, axis), self.constant(3))
+        keep = self.add(None, "Less", remainders, self.constant(2))
+        self.add(resized(shape, axis, f"kept({shape[axis]})"), f"Compress<axis={axis}>", x, keep)
+
+    def step_scatter(self, x, shape, axis):
+        halved = self.add(None, "Div", self.positions(x, -1), self.constant(2))
+        targets = self.add(None, "Expand", halved, self.add(None, "Shape", x))
+        self.add(shape, 'ScatterElements<axis=-1, reduction="add">', x, targets, x)
+
+    def step_branch(self, x, shape, axis):
+        other = self.choose.choice([name for name, s in self.tensors.items() if s == shape])
+        peak = self.add(None, "ReduceMax<keepdims=0>", "x")
+        flag = self.add(None, "Less", peak, self.constant(np.float32(2.7)))
+        a, b = f"a{len(self.nodes)}", f"b{len(self.nodes)}"
+        yes = f"then_branch = yes () => ({a}) {{ {a} = Sub({x}, {other}) }}"
+        no = f"else_branch = no () => ({b}) {{ {b} = Softmax<axis={axis}>({x}) }}"
+        self.add(shape, f"If<{yes}, {no}>", flag)
+
+    def step_loop(self, x, shape, axis):
+        other = self.choose.choice([name for name, s in self.tensors.items() if s == shape])
+        count = self.add(None, "Gather", self.add(None, "Shape", "x"), self.constant(0))
+        body = f"""body (int64 i, bool go, float[] v) => (on, next) {{
+            on = Identity(go)  sum = Add(v, {other})  next = Softmax<axis={axis}>(sum) }}"""
+        self.add(shape, f"Loop<body = {body}>", count, '""', x)
+
     def step_pool(self, x, shape, axis):
         if (axes := len(shape) - 2) in (1, 2):
             op = self.choose.choice(["MaxPool", "AveragePool"])
             self.add(shape, f"{op}<kernel_shape={[3] * axes}, pads={[1] * 2 * axes}>", x)
+
+
+def times(a, b):
+    if isinstance(a, int) and isinstance(b, int):
+        return a * b
+    return a if b == 1 else f"({a}*{b})"
 
 
 def resized(shape, axis, extent):

@@ -12,10 +12,11 @@ using Table = std::map<std::pair<std::string_view, std::string_view>, Builder>;
 const Table& table() {
   static const Table kTable = [] {
     Table table;
-    for (const auto family : {control_operators, elementwise_operators, fused_operators, fused_attention_operators,
-                              indexing_operators, layer_operators, mathematics_operators, quantized_operators,
-                              random_operators, recurrent_operators, reduction_operators, resize_operators,
-                              sampling_operators, shape_operators, spatial_operators, transformer_operators}) {
+    for (const auto family :
+         {control_operators, detection_operators, elementwise_operators, fused_operators, fused_attention_operators,
+          indexing_operators, layer_operators, mathematics_operators, quantized_operators, random_operators,
+          recurrent_operators, reduction_operators, resize_operators, sampling_operators, shape_operators,
+          spatial_operators, transformer_operators}) {
       for (const Operator& entry : family()) table[{entry.domain, entry.name}] = entry.build;
     }
     return table;

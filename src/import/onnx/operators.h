@@ -29,6 +29,7 @@ Builder find_operator(const Node& node);
 
 // One for each file of operators/.
 Operators control_operators();
+Operators detection_operators();
 Operators elementwise_operators();
 Operators fused_operators();
 Operators fused_attention_operators();

@@ -12,6 +12,7 @@
 #include "ops/generators.h"
 #include "ops/indexing.h"
 #include "ops/norms.h"
+#include "ops/quantize.h"
 #include "ops/rearrange.h"
 #include "ops/reduce.h"
 #include "ops/values.h"
@@ -48,7 +49,8 @@ Results skip_rms_normalization(Call& c) {
   return {result.value, Value(), result.inverse_std, skip_sum(c, 3)};
 }
 
-Results embed_layer_normalization(Call& c) {
+/// The quantised form has, in place of the positions, a scale for each parameter and then a zero point for each.
+Results embed_layer_normalization(Call& c, bool quantized) {
   enum Input : std::uint8_t {
     kWords,
     kSegments,
@@ -63,13 +65,18 @@ Results embed_layer_normalization(Call& c) {
   GraphBuilder& graph = c.graph();
   c.ignore("mask_index_type");  // It says only whether the second output is used.
   const auto number = [&](const Expr& value) { return ops::from_expr(graph, value); };
-  const Value positions =
-      c.optional(kPositions) ? c[kPositions] : ops::arange(number(0), number(c[kWords].dim(1)), number(1));
-  Value sum = ops::gather(c[kWordTable], c[kWords], 0) + ops::gather(c[kPositionTable], positions, 0);
-  if (c.optional(kSegments)) sum = sum + ops::gather(c[kSegmentTable], c[kSegments], 0);
+  const auto parameter = [&](int input) {
+    const int scale = kPositions + input - kWordTable;
+    return quantized ? ops::dequantize(c[input], {c[scale], c[scale + kMask - kWordTable]}, DType::F32) : c[input];
+  };
+  const Value positions = !quantized && c.optional(kPositions)
+                              ? c[kPositions]
+                              : ops::arange(number(0), number(c[kWords].dim(1)), number(1));
+  Value sum = ops::gather(parameter(kWordTable), c[kWords], 0) + ops::gather(parameter(kPositionTable), positions, 0);
+  if (c.optional(kSegments)) sum = sum + ops::gather(parameter(kSegmentTable), c[kSegments], 0);
   const Value lengths = c.optional(kMask) ? ops::reduce(Op::Add, c[kMask], {1}, false)
                                           : ops::full(graph, DType::I32, {c[kWords].dim(0)}, 0);
-  return {ops::layer_norm(sum, {-1}, epsilon(c), c[kScale], c[kBias]).value, lengths, sum};
+  return {ops::layer_norm(sum, {-1}, epsilon(c), parameter(kScale), parameter(kBias)).value, lengths, sum};
 }
 
 Results group_norm(Call& c) {
@@ -118,7 +125,7 @@ Operators fused_operators() {
       {"BiasAdd", SNUGRT_BUILD(biased(c) + c[2]), kMicrosoft},
       {"BiasGelu", SNUGRT_BUILD(ops::unary(biased(c), ops::gelu)), kMicrosoft},
       {"BiasSplitGelu", bias_split_gelu, kMicrosoft},
-      {"EmbedLayerNormalization", embed_layer_normalization, kMicrosoft},
+      {"EmbedLayerNormalization", SNUGRT_BUILD(embed_layer_normalization(c, false)), kMicrosoft},
       {"FastGelu", SNUGRT_BUILD(ops::unary(biased(c), ops::gelu_tanh)), kMicrosoft},
       {"FusedConv", fused_conv, kMicrosoft},
       {"FusedGemm", fused_gemm, kMicrosoft},
@@ -126,6 +133,7 @@ Operators fused_operators() {
       {"Gelu", SNUGRT_BUILD(ops::unary(c[0], ops::gelu)), kMicrosoft},
       {"GroupNorm", group_norm, kMicrosoft},
       {"NhwcConv", nhwc_conv, kMicrosoft},
+      {"QEmbedLayerNormalization", SNUGRT_BUILD(embed_layer_normalization(c, true)), kMicrosoft},
       {"QuickGelu", quick_gelu, kMicrosoft},
       {"SkipLayerNormalization", skip_layer_normalization, kMicrosoft},
       {"SkipSimplifiedLayerNormalization", skip_rms_normalization, kMicrosoft},

@@ -8,6 +8,7 @@
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/products.h"
+#include "ops/quantize.h"
 #include "ops/rearrange.h"
 #include "ops/transformer.h"
 #include "ops/values.h"
@@ -63,27 +64,40 @@ Value attend(Call& c, Heads& heads, Value past_k, Value past_v, Value mask, Valu
   return ops::merge_heads(ops::scaled_dot_product_attention(heads.q, heads.k, heads.v, scoring));
 }
 
-Results attention(Call& c) {
-  enum Input : std::uint8_t { kX, kWeight, kBias, kMask, kPast, kScoreBias, kPastLength };
+/// `projected` holds the queries, keys and values side by side; `both_past` stacks the past keys and values.
+Results attend_projected(Call& c, Value projected, Value both_past, Value mask, Value bias) {
   c.only("past_present_share_buffer", 0);
   c.only("do_rotary", 0);
   c.ignore("rotary_embedding_dim");
-  c.refuse_input(kPastLength, "past_sequence_length");
   const Call::Integers widths = c.integers("qkv_hidden_sizes");
   check(widths.empty() || widths.size() == 3, "attribute 'qkv_hidden_sizes' must have 3 values");
 
-  const Value projected = ops::plus_optional(ops::matmul(c[kX], c[kWeight]), c.optional(kBias));
   const Values parts =
       ops::split(projected, -1, widths.empty() ? Shape(3, projected.dim(-1) / 3) : Shape(widths.begin(), widths.end()));
   const std::int64_t count = c.positive("num_heads");
   Heads heads{ops::split_heads(parts[0], count), ops::split_heads(parts[1], count), ops::split_heads(parts[2], count)};
   Values past(2);
-  if (c.optional(kPast)) {
-    ops::require_equal(c.graph(), c[kPast].dim(0), 2, "the first extent of the past and 2");
-    past = {ops::pick(c[kPast], 0, 0), ops::pick(c[kPast], 0, 1)};
+  if (both_past) {
+    ops::require_equal(c.graph(), both_past.dim(0), 2, "the first extent of the past and 2");
+    past = {ops::pick(both_past, 0, 0), ops::pick(both_past, 0, 1)};
   }
-  const Value y = attend(c, heads, past[0], past[1], c.optional(kMask), c.optional(kScoreBias));
+  const Value y = attend(c, heads, past[0], past[1], mask, bias);
   return {y, c.wants(1) ? ops::stack({heads.k, heads.v}, 0) : Value()};
+}
+
+Results attention(Call& c) {
+  enum Input : std::uint8_t { kX, kWeight, kBias, kMask, kPast, kScoreBias, kPastLength };
+  c.refuse_input(kPastLength, "past_sequence_length");
+  const Value projected = ops::plus_optional(ops::matmul(c[kX], c[kWeight]), c.optional(kBias));
+  return attend_projected(c, projected, c.optional(kPast), c.optional(kMask), c.optional(kScoreBias));
+}
+
+Results quantized_attention(Call& c) {
+  enum Input : std::uint8_t { kX, kWeight, kBias, kScale, kWeightScale, kMask, kZero, kWeightZero, kPast };
+  const Value product = ops::quantized_matmul(c[kX], {c[kScale], c.optional(kZero)}, c[kWeight],
+                                              {c[kWeightScale], c.optional(kWeightZero)});
+  const Value projected = ops::plus_optional(ops::convert(product, c[kBias].dtype()), c[kBias]);
+  return attend_projected(c, projected, c.optional(kPast), c.optional(kMask), {});
 }
 
 Results multi_head_attention(Call& c) {
@@ -191,6 +205,7 @@ Operators fused_attention_operators() {
       {"Attention", attention, kMicrosoft},
       {"GroupQueryAttention", group_query_attention, kMicrosoft},
       {"MultiHeadAttention", multi_head_attention, kMicrosoft},
+      {"QAttention", quantized_attention, kMicrosoft},
       {"RotaryEmbedding", rotary_embedding, kMicrosoft},
   };
 }

@@ -3,7 +3,6 @@
 #include <array>
 
 #include "import/onnx/operators.h"
-#include "ops/detection.h"
 #include "ops/elementwise.h"
 #include "ops/rearrange.h"
 #include "ops/search.h"
@@ -39,11 +38,6 @@ Results top_k(Call& c) {
   return {values, indices};
 }
 
-Results non_max_suppression(Call& c) {
-  const Expr limit = c.optional(2) ? ops::to_expr(c[2]) : 0;
-  return ops::non_max_suppression(c[0], c[1], {limit, c.optional(3), c.optional(4), c.flag("center_point_box")});
-}
-
 Value flat_unless_axis(Call& c) { return c.has("axis") ? c[0] : ops::flatten(c[0]); }
 
 Results unique(Call& c) {
@@ -59,7 +53,6 @@ Operators indexing_operators() {
       {"Gather", SNUGRT_BUILD(ops::gather(c[0], c[1], c.integer("axis", 0)))},
       {"GatherElements", SNUGRT_BUILD(ops::gather_elements(c[0], c[1], c.integer("axis", 0)))},
       {"GatherND", SNUGRT_BUILD(ops::gather_nd(c[0], c[1], c.integer("batch_dims", 0)))},
-      {"NonMaxSuppression", non_max_suppression},
       {"NonZero", SNUGRT_BUILD(ops::nonzero(c[0]))},
       {"OneHot", one_hot},
       {"Scatter", scatter_elements},

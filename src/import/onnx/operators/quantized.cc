@@ -1,5 +1,7 @@
 // Quantised operators: the standard ones, and those that ONNX Runtime's quantiser writes.
 
+#include <array>
+
 #include "base/error.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/window.h"
@@ -58,8 +60,7 @@ Value by_row(Value parameter) {
 }
 
 Value real_product(Value a, const ops::Quantization& of_a, Value b, const ops::Quantization& of_b, Value bias = {}) {
-  const Value sums = ops::integer_matmul(a, by_row(of_a.zero_point), b, of_b.zero_point);
-  return as_f32(ops::plus_optional(sums, bias)) * (as_f32(by_row(of_a.scale)) * as_f32(of_b.scale));
+  return ops::quantized_matmul(a, {by_row(of_a.scale), by_row(of_a.zero_point)}, b, of_b, bias);
 }
 
 Value integer_conv(Call& c, Value x, Value x_zero_point, Value weight, Value weight_zero_point) {
@@ -85,9 +86,7 @@ Results matmul_integer_to_float(Call& c) {
 }
 
 Results dynamic_quantize_matmul(Call& c) {
-  const ops::Quantization fitted = ops::fitted_quantization(c[0]);
-  const Value a = ops::quantize(c[0], fitted, DType::U8);
-  return ops::plus_optional(real_product(a, fitted, c[1], {c[2], c.optional(3)}), c.optional(4));
+  return ops::plus_optional(ops::dynamically_quantized_matmul(c[0], c[1], {c[2], c.optional(3)}), c.optional(4));
 }
 
 Results qgemm(Call& c) {
@@ -141,6 +140,10 @@ Results qlinear_concat(Call& c) {
   return requantized(c, ops::concat(parts, c.integer("axis")), 0, c[2].dtype());
 }
 
+Results qlinear_where(Call& c) {
+  return requantized(c, ops::where(c[0], real_operand(c, 1), real_operand(c, 4)), 7, c[1].dtype());
+}
+
 /// The first `count` elements of each row of `bits`-bit values packed into bytes.
 Value unpacked(Value bytes, std::int64_t bits, const Expr& count) {
   check(bits == 2 || bits == 4 || bits == 8, "attribute 'bits' has the unsupported value {}", bits);
@@ -171,6 +174,33 @@ Results matmul_n_bits(Call& c) {
   return ops::plus_optional(ops::matmul(c[0], ops::transpose(weight, {1, 0})), c.optional(5));
 }
 
+/// What the codes of bitsandbytes' two 4-bit types stand for: FP4, then NF4.
+constexpr std::array<std::array<float, 16>, 2> kCodeBooks{{
+    {0, 1 / 192.0F, 2 / 3.0F, 1, 1 / 3.0F, 0.5F, 1 / 6.0F, 0.25F,  //
+     -0.0F, -1 / 192.0F, -2 / 3.0F, -1, -1 / 3.0F, -0.5F, -1 / 6.0F, -0.25F},
+    {-1, -0.6961928F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F, -0.091050036F, 0,  //
+     0.0795803F, 0.1609302F, 0.2461123F, 0.33791524F, 0.44070983F, 0.562617F, 0.72295684F, 1},
+}};
+
+Results matmul_bnb4(Call& c) {
+  c.ignore("training_mode");  // It only keeps the weight from being packed ahead.
+  const std::int64_t type = c.integer("quant_type");
+  check(type == 0 || type == 1, "attribute 'quant_type' has the unsupported value {}", type);
+  const Value book = c.graph().literal(DType::F32, std::array<std::int64_t, 1>{16},
+                                       Bytes::own(std::vector(kCodeBooks[type].begin(), kCodeBooks[type].end())));
+  const std::int64_t block = c.positive("block_size");
+  const Shape shape{c.positive("N"), c.positive("K")};
+  const Value bytes = ops::reshape(c[1], {sym::ceil_div(shape[0] * shape[1], 2)});
+  const Value scales = ops::reshape(c[2], {sym::ceil_div(shape[0] * shape[1], block)});
+  const Value weight = ops::map(c.graph(), c[0].dtype(), shape, [&](ops::Point& point) {
+    const Expr position = point.at()[0] * shape[1] + point.at()[1];
+    const Scalar shift = convert(point.index(4 - position % 2 * 4), DType::I32);  // High bits first.
+    const Scalar code = convert((point.load(bytes, {position / 2}) >> shift) & 15, DType::I64);
+    return point.load(book, {point.clamped_index(code, 16)}) * point.load(scales, {position / block});
+  });
+  return ops::matmul(c[0], c.flag("transB", true) ? ops::transpose(weight, {1, 0}) : weight);
+}
+
 Results gather_block_quantized(Call& c) {
   const std::int64_t bits = c.integer("bits", 4);
   ops::Quantization quantization{c[2], c.optional(3), c.integer("quantize_axis", 1), c.positive("block_size", 128)};
@@ -196,6 +226,7 @@ Operators quantized_operators() {
       {"DequantizeLinear", dequantize_linear, kMicrosoft},
       {"DynamicQuantizeMatMul", dynamic_quantize_matmul, kMicrosoft},
       {"GatherBlockQuantized", gather_block_quantized, kMicrosoft},
+      {"MatMulBnb4", matmul_bnb4, kMicrosoft},
       {"MatMulIntegerToFloat", matmul_integer_to_float, kMicrosoft},
       {"MatMulNBits", matmul_n_bits, kMicrosoft},
       {"QGemm", qgemm, kMicrosoft},
@@ -208,6 +239,7 @@ Operators quantized_operators() {
       {"QLinearSigmoid", SNUGRT_BUILD(qlinear_unary(c, [](Value x) { return ops::apply(Op::Sigmoid, x); })),
        kMicrosoft},
       {"QLinearSoftmax", qlinear_softmax, kMicrosoft},
+      {"QLinearWhere", qlinear_where, kMicrosoft},
       {"QuantizeLinear", quantize_linear, kMicrosoft},
   };
 }

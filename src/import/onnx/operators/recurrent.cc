@@ -12,14 +12,19 @@ namespace {
 
 enum class Direction : std::uint8_t { Forward, Reverse, Both };
 enum Input : std::uint8_t { kX, kInputWeight, kStateWeight, kBiases, kLengths, kFirstHidden, kFirstCell, kPeepholes };
+enum QuantizedInput : std::uint8_t { kInputScale = kPeepholes + 1, kInputZero, kStateScale, kStateZero };
 
-Results recurrent(Call& c, ops::Cell cell, const std::vector<std::string>& default_activations) {
+Results recurrent(Call& c, ops::Cell cell, const std::vector<std::string>& default_activations,
+                  bool quantized = false) {
+  // Quantised weights are stored transposed.
+  const auto weight = [&](Input input) { return quantized ? ops::move_axis(c[input], -1, -2) : c[input]; };
   const auto direction = c.choice<Direction>("direction", {"forward", "reverse", "bidirectional"});
   const int directions = direction == Direction::Both ? 2 : 1;
   const bool batch_first = c.flag("layout");
   const auto swap_layout = [&](Value x) { return x && batch_first ? ops::move_axis(x, 0, 1) : x; };
   if (c.has("hidden_size")) {
-    ops::require_equal(c.graph(), c.integer("hidden_size"), c[kStateWeight].dim(-1), "hidden_size and the weights");
+    ops::require_equal(c.graph(), c.integer("hidden_size"), weight(kStateWeight).dim(-1),
+                       "hidden_size and the weights");
   }
 
   const std::vector<std::string> names = c.has("activations") ? c.strings("activations") : default_activations;
@@ -39,7 +44,11 @@ Results recurrent(Call& c, ops::Cell cell, const std::vector<std::string>& defau
       ops::require_equal(c.graph(), both.dim(0), directions, "an operand's first extent and the number of directions");
       return ops::pick(both, 0, side);
     };
-    ops::RecurrentLayer layer{cell, own(c[kInputWeight]), own(c[kStateWeight])};
+    ops::RecurrentLayer layer{cell, own(weight(kInputWeight)), own(weight(kStateWeight))};
+    if (quantized) {
+      layer.of_input_weight = {own(c[kInputScale]), own(c[kInputZero])};
+      layer.of_state_weight = {own(c[kStateScale]), own(c[kStateZero])};
+    }
     if (c.optional(kBiases)) {
       const Values halves = ops::split(own(c[kBiases]), 0, Shape(2, layer.state_weight.dim(0)));
       layer.input_bias = halves[0];
@@ -72,6 +81,8 @@ Operators recurrent_operators() {
   return {
       {"GRU", SNUGRT_BUILD(recurrent(c, ops::Cell::Gru, {"Sigmoid", "Tanh"}))},
       {"LSTM", SNUGRT_BUILD(recurrent(c, ops::Cell::Lstm, {"Sigmoid", "Tanh", "Tanh"}))},
+      {"DynamicQuantizeLSTM", SNUGRT_BUILD(recurrent(c, ops::Cell::Lstm, {"Sigmoid", "Tanh", "Tanh"}, true)),
+       kMicrosoft},
       {"RNN", SNUGRT_BUILD(recurrent(c, ops::Cell::Plain, {"Tanh"}))},
   };
 }

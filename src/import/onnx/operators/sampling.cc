@@ -1,5 +1,6 @@
 #include "ops/sampling.h"
 
+#include "base/error.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/window.h"
 #include "ops/arithmetic.h"
@@ -25,6 +26,12 @@ Results roi_align(Call& c) {
                          c.real("spatial_scale", 1), half_pixel, c.choice<bool>("mode", {"avg", "max"})});
 }
 
+Results max_roi_pool(Call& c) {
+  const Call::Integers bins = c.integers("pooled_shape");
+  check(bins.size() == 2 && bins[0] > 0 && bins[1] > 0, "attribute 'pooled_shape' must be two positive integers");
+  return ops::max_roi_pool(c[0], c[1], bins[0], bins[1], c.real("spatial_scale", 1));
+}
+
 Results deform_conv(Call& c) {
   const ops::PoolWindow window = read_padded_window(c, c[0], read_taps(c, c[1]));
   const Value y = ops::deformable_conv(c[0], c[1], c[2], c.optional(4), window, c.positive("group", 1),
@@ -40,6 +47,7 @@ Operators sampling_operators() {
       {"DeformConv", deform_conv},
       {"GridSample", grid_sample},
       {"GridSample", grid_sample, kMicrosoft},
+      {"MaxRoiPool", max_roi_pool},
       {"RoiAlign", roi_align},
   };
 }

@@ -90,17 +90,21 @@ void report_layers(const Engine& engine, const ExecOptions& options) {
   if (options.has("exportLayerInfo")) write_file(options.text("exportLayerInfo"), {to_text({{"Layers", layers}}, 1)});
 }
 
-void report_timing(const Timing& timing, const ExecOptions& options) {
-  std::string percentiles;
+std::string summarise(const Timing& timing, const ExecOptions& options) {
+  std::string text = fmt::format("min = {:g} ms, max = {:g} ms, mean = {:g} ms, median = {:g} ms", timing.percentile(0),
+                                 timing.percentile(100), timing.mean(), timing.percentile(50));
   for (const double percent : options.percentiles()) {
-    percentiles += fmt::format(", percentile({:g}%) = {:g} ms", percent, timing.percentile(percent));
+    text += fmt::format(", percentile({:g}%) = {:g} ms", percent, timing.percentile(percent));
   }
-  const std::string summary =
-      fmt::format("min = {:g} ms, max = {:g} ms, mean = {:g} ms, median = {:g} ms{}", timing.percentile(0),
-                  timing.percentile(100), timing.mean(), timing.percentile(50), percentiles);
+  return text;
+}
+
+/// `compute` is of runs whose inputs and outputs stay on the device.
+void report_timing(const Timing& timing, const Timing& compute, const ExecOptions& options) {
   fmt::print("[I] Timing trace has {} queries over {:g} s\n", timing.latencies.size(), timing.seconds);
   fmt::print("[I] === Performance summary ===\n[I] Throughput: {:g} qps\n", timing.runs_per_second());
-  fmt::print("[I] Latency: {}\n[I] Total Host Walltime: {:g} s\n", summary, timing.seconds);
+  fmt::print("[I] Latency: {}\n[I] GPU Compute Time: {}\n", summarise(timing, options), summarise(compute, options));
+  fmt::print("[I] Total Host Walltime: {:g} s\n", timing.seconds);
   if (!options.has("exportTimes")) return;
   Json times = Json::array();
   for (const auto& [start, end] : timing.spans) {
@@ -137,7 +141,11 @@ void infer(const Engine& engine, const ExecOptions& options, const TimingOptions
                                                      options.has("noDataTransfers") ? engine.device() : DeviceId{});
   fmt::print("[I] Running with {}, in {} of device memory\n", format_shapes(shapes),
              format_bytes(engine.plan(shapes).peak_bytes));
-  report_timing(time_runs(engine, inputs, timing), options);
+  const Timing whole = time_runs(engine, inputs, timing);
+  std::vector<Tensor> resident = inputs;
+  for (Tensor& input : resident) input = input.to(engine.device());
+  const bool copies = !engine.device().is_cpu() && !options.has("noDataTransfers");
+  report_timing(whole, copies ? time_runs(engine, resident, timing) : whole, options);
   if (options.has("dumpOutput") || options.has("exportOutput")) report_outputs(engine, inputs, options);
   if (options.has("dumpProfile") || options.has("exportProfile")) report_profile(engine, inputs, options);
 }

@@ -41,6 +41,16 @@ std::int64_t parse_size(const std::string& text) {
   return parse_bytes(text.ends_with('K') || text.ends_with('M') || text.ends_with('G') ? text + "iB" : text);
 }
 
+std::string trtexec_name(DType dtype) {
+  switch (dtype) {
+    case DType::F32: return "fp32";
+    case DType::F16: return "fp16";
+    case DType::BF16: return "bf16";
+    case DType::F8E4M3FN: return "fp8";
+    default: return std::string(name_of(dtype));
+  }
+}
+
 }  // namespace
 
 ExecOptions::ExecOptions(std::map<std::string, std::string> flags) : flags_(std::move(flags)) {
@@ -95,6 +105,19 @@ std::map<std::string, std::string> ExecOptions::pairs(const std::string& flag) c
     pairs[item.substr(0, colon)] = item.substr(colon + 1);
   }
   return pairs;
+}
+
+void ExecOptions::check_formats(const std::string& flag, const std::vector<PortInfo>& ports) const {
+  if (!has(flag)) return;
+  std::vector<std::string> formats = split_list(text(flag));
+  if (formats.size() == 1) formats.resize(ports.size(), std::string(formats[0]));
+  if (formats.size() != ports.size()) throw UsageError(fmt::format("--{} takes 1 or {} formats", flag, ports.size()));
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    const std::string actual = trtexec_name(ports[i].dtype) + ":chw";
+    if (formats[i] == actual) continue;
+    throw UsageError(fmt::format("--{}: '{}' is {}, as in the model, and cannot be {}; change the model's type", flag,
+                                 ports[i].name, actual, formats[i]));
+  }
 }
 
 double ExecOptions::number(const std::string& flag, double fallback, double least, double most) const {

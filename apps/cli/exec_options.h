@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "commands.h"
+#include "snugrt/reports.h"
 
 namespace snugrt::cli {
 
@@ -24,6 +25,8 @@ class ExecOptions {
   std::vector<double> percentiles() const;
   /// Reads NAME:VALUE,NAME:VALUE. A name that holds a colon or a comma may be in single quotes.
   std::map<std::string, std::string> pairs(const std::string& flag) const;
+  /// Throws UsageError unless the flag is absent, or lists the types and layout that the ports have.
+  void check_formats(const std::string& flag, const std::vector<PortInfo>& ports) const;
 
  private:
   double number(const std::string& flag, double fallback, double least, double most) const;

@@ -58,7 +58,10 @@ std::string format_age(double seconds) {
 }  // namespace
 
 ExitStatus check_command(const Arguments& arguments) {
-  const std::vector<Unsupported> problems = check_model(arguments.model);
+  // An engine has nothing unsupported in it, but it may be damaged.
+  const bool is_engine = arguments.model.ends_with(".snug");
+  if (is_engine) open_model(arguments.model, without_allocating({}));
+  const std::vector<Unsupported> problems = is_engine ? std::vector<Unsupported>() : check_model(arguments.model);
   Json listed = Json::array();
   Table table("lll");
   for (const Unsupported& problem : problems) {

@@ -180,7 +180,7 @@ class Grammar {
 
   void add_readers() {
     CLI::App& check = add_command(app_, "check", "List everything in a model that is unsupported", check_command);
-    check.add_option("MODEL", arguments_.model, "An .onnx file")->required()->type_name("");
+    add_model(check);
 
     CLI::App& inspect =
         add_command(app_, "inspect", "Show an engine's inputs, outputs, weights and steps", inspect_command);

@@ -57,7 +57,7 @@ void print_profile(std::vector<KernelTime> kernels, const Rates& rates) {
                format_bytes(kernel.bytes_moved), kernel.name, abridged(kernel.sources)});
   }
   fmt::print(
-      "\n{} kernels, timed apart, take {:.3f} ms. Their floor is {:.3f} ms at the measured {:.0f} GFLOP/s and {:.0f} "
+      "\n{} kernels take {:.3f} ms. Their floor is {:.3f} ms at the measured {:.0f} GFLOP/s and {:.0f} "
       "GB/s.\n",
       kernels.size(), total * 1e3, total_floor * 1e3, rates.flops_per_second / 1e9, rates.bytes_per_second / 1e9);
   table.print();

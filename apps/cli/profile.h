@@ -15,7 +15,7 @@ std::vector<KernelTime> profile_kernels(const Engine& engine, std::span<const Te
 void print_profile(std::vector<KernelTime> kernels, const Rates& rates);
 Json describe_profile(const std::vector<KernelTime>& kernels, const Rates& rates);
 
-/// For Perfetto and chrome://tracing. The kernels were timed apart, so they are laid end to end.
+/// For Perfetto and chrome://tracing. Only the kernels' durations are known, so they are laid end to end.
 void write_trace(const std::string& path, const std::vector<KernelTime>& kernels, const Rates& rates);
 
 }  // namespace snugrt::cli

@@ -23,6 +23,8 @@ constexpr TrtexecFlag kFlags[] = {
     {"fp8", nullptr, Honoured, "Multiply matrices in 8-bit floats"},
     {"best", nullptr, Honoured, "float16 on a GPU"},
     {"noTF32", nullptr, Honoured, "Strict float32"},
+    {"inputIOFormats", "fp32:chw,...", Honoured, "Checked: inputs have the model's types, and are dense and row-major"},
+    {"outputIOFormats", "fp32:chw,...", Honoured, "Likewise for outputs"},
     {"builderOptimizationLevel", "0..5", Honoured, "Above 3, spends time on trying kernels"},
     {"stripWeights", nullptr, Honoured, "Save the engine without its weights"},
     {"weightStreamingBudget", "SIZE", Honoured, "Weights to keep on the device; -1 and -2 leave it to SnugRT"},
@@ -75,8 +77,6 @@ constexpr TrtexecFlag kFlags[] = {
     {"useDLACore", "N", Refused, "SnugRT does not run on the DLA"},
     {"sparsity", "MODE", Refused, "sparse tensor cores are not used"},
     {"batch", "N", Refused, "give the batch in --shapes"},
-    {"inputIOFormats", "LIST", Refused, "inputs have the model's types, and are dense and row-major"},
-    {"outputIOFormats", "LIST", Refused, "outputs have the model's types, and are dense and row-major"},
     {"layerPrecisions", "LIST", Refused, "put Cast nodes in the model: its casts to float32 are kept"},
 };
 

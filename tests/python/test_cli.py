@@ -78,6 +78,7 @@ def test_build_inspect_and_run(perceptron, device, cli, tmp_path):
     built = cli.json("build", perceptron.path, "--device", device, "-o", engine)
     assert built["bytes"] == engine.stat().st_size
     perceptron.path.unlink()
+    assert cli.json("check", engine)["supported"]
     inspected = cli.json("inspect", engine, "--device", device)
     assert inspected["inputs"][0]["labels"] == ["batch", "16"]
     assert {weight["name"] for weight in inspected["weights"]} == {"up", "down"}

@@ -30,13 +30,17 @@ def trtexec(perceptron, device, cli, tmp_path, monkeypatch):
         "--onnx=model.onnx --stronglyTyped --noTF32 --infStreams=2 --builderOptimizationLevel=3",
         "--onnx=model.onnx --dumpProfile --dumpLayerInfo --separateProfileRun --verbose",
         "--onnx=model.onnx --bf16 --refit --shapes='x':2x16 --percentile=50,99.9 --dumpOutput",
+        "--onnx=model.onnx --fp16 --inputIOFormats=fp32:chw --outputIOFormats=fp32:chw",
         "--onnx=model.onnx --allowWeightStreaming --weightStreamingBudget=1G --avgRuns=10",
     ],
 )
 def test_typical_command_lines(line, trtexec):
     printed = trtexec(line).stdout
     assert float(re.search(r"Throughput: (\S+) qps", printed)[1]) > 0
-    assert re.search(r"Latency: min = \S+ ms, max = \S+ ms, mean = \S+ ms, median = ", printed)
+    for figure in ("Latency", "GPU Compute Time"):
+        assert re.search(
+            rf"{figure}: min = \S+ ms, max = \S+ ms, mean = \S+ ms, median = ", printed
+        )
     assert printed.splitlines()[-1].startswith("&&&& PASSED")
 
 
@@ -60,6 +64,8 @@ def test_flags_that_are_needless_refused_or_unknown_say_so(trtexec):
     refused = trtexec("--onnx=model.onnx --int8", status=2)
     assert "Q/DQ" in refused.stderr
     assert "&&&& FAILED" in refused.stdout
+    other_type = trtexec("--onnx=model.onnx --inputIOFormats=fp16:chw", status=2)
+    assert "'x' is fp32:chw" in other_type.stderr
     assert "--fp61" in trtexec("--onnx=model.onnx --fp61", status=2).stderr
 
 

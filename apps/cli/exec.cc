@@ -159,8 +159,11 @@ void build_and_infer(const ExecOptions& options) {
   const Engine engine = options.has("onnx") ? open_model(arguments.model, arguments.options) : load_engine(arguments);
   fmt::print("[I] Engine {} in {:g} sec.\n", engine.cache_hit() ? "loaded" : "built", watch.seconds());
   if (options.has("verbose") && !engine.cache_hit()) fmt::print("[I] Cache miss: {}\n", engine.cache_miss_reason());
-  if (options.has("saveEngine"))
+  options.check_formats("inputIOFormats", engine.inputs());
+  options.check_formats("outputIOFormats", engine.outputs());
+  if (options.has("saveEngine")) {
     save_engine(engine, options.text("saveEngine"), {.weights = !options.has("stripWeights")});
+  }
   report_layers(engine, options);
   if (!options.has("skipInference") && !options.has("buildOnly")) infer(engine, options, arguments.timing);
 }

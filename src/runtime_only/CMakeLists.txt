@@ -7,6 +7,7 @@ endforeach()
 add_library(snugrt_runtime_only SHARED no_compiler.cc ${objects}
             "$<FILTER:$<TARGET_OBJECTS:snugrt_cpu>,INCLUDE,\\.dir/(\\./)?run/>"
             "$<FILTER:$<TARGET_OBJECTS:snugrt_cuda>,INCLUDE,\\.dir/(\\./)?run/>"
+            "$<FILTER:$<TARGET_OBJECTS:snugrt_ir>,INCLUDE,/scalar_ops\\.cc>"
             "$<FILTER:$<TARGET_OBJECTS:snugrt_ops>,INCLUDE,/host_functions\\.cc>"
             "$<FILTER:$<TARGET_OBJECTS:snugrt_api>,INCLUDE,/(devices|engine|engine_state|instance|load|ports)\\.cc>")
 target_include_directories(snugrt_runtime_only PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -90,7 +90,7 @@ def footprints(device: str) -> Iterator[list[Footprint]]:
 
 
 class Trial:
-    """Each of `STAGES` is a method that adds a row. Streaming takes the weights, so it is last."""
+    """Each of `STAGES` is a method that prints a line. The last two take the model's weights."""
 
     STAGES = ("bf16", "parts", "eager", "compiled", "fp8", "streaming")
 
@@ -130,9 +130,16 @@ class Trial:
         return module
 
     def snugrt(self, name: str, **options: Any) -> Any:
-        options |= {"cache_dir": self.cache_dir, "require_full_compilation": True}
+        options |= {
+            "device": self.device,
+            "cache_dir": self.cache_dir,
+            "require_full_compilation": True,
+        }
         snugrt.trim(self.device)
         return self.measure(name, lambda: snugrt.torch.compile(self.program, **options))
+
+    def take_once(self) -> str:
+        return "take" if self.model.device.type == self.device else "copy"
 
     def bf16(self) -> None:
         self.snugrt("SnugRT, bf16")
@@ -141,7 +148,7 @@ class Trial:
         self.snugrt("SnugRT, bf16, in eight parts", parts=8)
 
     def fp8(self) -> None:
-        self.snugrt("SnugRT, fp8", precision="fp8")
+        self.snugrt("SnugRT, fp8", precision="fp8", weights=self.take_once())
 
     def eager(self) -> None:
         self.measure("PyTorch, eager", lambda: self.model)
@@ -154,7 +161,7 @@ class Trial:
         budget = int(STREAMING_BUDGET * sum(x.nbytes for x in self.model.parameters()))
         snugrt.set_budget(budget, self.device)
         name = f"SnugRT, bf16, under a budget of {budget / MIB:.0f} MiB"
-        plan = self.snugrt(name, weights="take").engines[0].plan()
+        plan = self.snugrt(name, weights=self.take_once()).engines[0].plan()
         copies = f"{plan.streamed_bytes / MIB:.0f} MiB in {plan.streaming_seconds * 1e3:.0f} ms"
         print(f"  Each step copies {copies}.", flush=True)
         snugrt.set_budget(None, self.device)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench import processes, runners, speed
 from bench.scenarios import SCENARIOS
-from bench.workloads import WORKLOADS
+from bench.workloads import UNTUNED, WORKLOADS
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -19,6 +19,8 @@ def parse_arguments() -> argparse.Namespace:
     names = f"workloads (default: all) or scenarios ({', '.join(SCENARIOS)}); a beginning will do"
     parser.add_argument("names", nargs="*", help=names)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    untuned = "take the workloads from eight architectures that nothing was tuned on (GPU only)"
+    parser.add_argument("--untuned", action="store_true", help=untuned)
     peers = "; ".join(f"{device}: {', '.join(names)}" for device, names in runners.PEERS.items())
     parser.add_argument("--peers", nargs="*", metavar="PEER", help=peers)
     parser.add_argument("--duration", type=float, default=2.0, help="seconds to time each runner")
@@ -30,7 +32,10 @@ def parse_arguments() -> argparse.Namespace:
         arguments.peers = runners.DEFAULT_PEERS[arguments.device]
     if unknown := set(arguments.peers) - set(runners.PEERS[arguments.device]):
         parser.error(f"no such peer on {arguments.device}: {', '.join(sorted(unknown))}")
-    known = [workload.name for workload in WORKLOADS[arguments.device]] + [*SCENARIOS]
+    if arguments.untuned and arguments.device != "cuda":
+        parser.error("--untuned needs --device cuda")
+    arguments.workloads = UNTUNED if arguments.untuned else WORKLOADS[arguments.device]
+    known = [workload.name for workload in arguments.workloads] + [*SCENARIOS]
     for name in arguments.names:
         if not any(candidate.startswith(name) for candidate in known):
             parser.error(f"'{name}' begins none of: {', '.join(known)}")
@@ -43,7 +48,7 @@ def main() -> int:
     if on_gpu:
         processes.preload_pytorch()
     beginnings = tuple(arguments.names) or ""
-    workloads = [w for w in WORKLOADS[arguments.device] if w.name.startswith(beginnings)]
+    workloads = [w for w in arguments.workloads if w.name.startswith(beginnings)]
     jobs = arguments.jobs or (len(os.sched_getaffinity(0)) if on_gpu else 1)
 
     for name, scenario in SCENARIOS.items():

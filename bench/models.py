@@ -46,6 +46,23 @@ SIGNATURES = {
     ),
 }
 
+_CLASSIFIER = Signature(("x",), ("logits",), (1, 3, 224, 224), has_pretrained_weights=False)
+_ENCODER = ("last_hidden_state",)
+
+UNTUNED_SIGNATURES = {
+    "convnext": _CLASSIFIER,
+    "unet": replace(_CLASSIFIER, shape=(1, 3, 256, 256)),
+    "roberta": Signature(
+        ("input_ids", "attention_mask"), _ENCODER, (3, 77), ("batch", "length"), False
+    ),
+    "whisper": Signature(("x",), _ENCODER, (1, 80, 3000), has_pretrained_weights=False),
+    "efficientnet": _CLASSIFIER,
+    "regnet": _CLASSIFIER,
+    "swin": _CLASSIFIER,
+    "googlenet": _CLASSIFIER,
+}
+"""Architectures that the kernels and the cost model were not fitted to."""
+
 
 def cache_folder() -> Path:
     """Where exported models are kept: $SNUGRT_MODELS_DIR, else the XDG cache folder."""
@@ -69,7 +86,7 @@ def _rescale(source: Path, factor: float, destination: Path) -> None:
 
 @dataclass(frozen=True)
 class Model:
-    """One variant of an architecture in `SIGNATURES`."""
+    """One variant of an architecture in `SIGNATURES` or `UNTUNED_SIGNATURES`."""
 
     name: str
     half: bool = False
@@ -82,7 +99,7 @@ class Model:
 
     @property
     def signature(self) -> Signature:
-        return SIGNATURES[self.name]
+        return (SIGNATURES | UNTUNED_SIGNATURES)[self.name]
 
     @property
     def shape(self) -> Shape:

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from bench.models import Model
+from bench.unet import UNet
 
 Tensors = tuple[torch.Tensor, ...]
 
@@ -74,12 +75,41 @@ def _segmentation(name: str) -> nn.Module:
     return Selected(get_model(name, weights=None, weights_backbone=None), ("out",))
 
 
+def _classifier(name: str, **options: bool) -> nn.Module:
+    from torchvision.models import get_model
+
+    return Selected(get_model(name, **options), ())
+
+
+def _roberta(_: Model) -> nn.Module:
+    from transformers import RobertaModel
+
+    config: Any = RobertaModel.config_class
+    return Selected(RobertaModel(config(max_position_embeddings=514)), ("last_hidden_state",))
+
+
+def _whisper(_: Model) -> nn.Module:
+    from transformers.models.whisper.modeling_whisper import WhisperEncoder
+
+    config: Any = WhisperEncoder.config_class
+    base = config(d_model=512, encoder_layers=6, encoder_attention_heads=8, encoder_ffn_dim=2048)
+    return Selected(WhisperEncoder(base), ("last_hidden_state",))
+
+
 ARCHITECTURES: dict[str, Callable[[Model], nn.Module]] = {
     "resnet50": _resnet50,
     "bert": _bert,
     "vit": _vit,
     "lraspp": lambda _: _segmentation("lraspp_mobilenet_v3_large"),
     "deeplabv3": lambda _: _segmentation("deeplabv3_resnet50"),
+    "convnext": lambda _: _classifier("convnext_tiny"),
+    "unet": lambda _: Selected(UNet(), ()),
+    "roberta": _roberta,
+    "whisper": _whisper,
+    "efficientnet": lambda _: _classifier("efficientnet_b0"),
+    "regnet": lambda _: _classifier("regnet_y_800mf"),
+    "swin": lambda _: _classifier("swin_t"),
+    "googlenet": lambda _: _classifier("googlenet", aux_logits=False, init_weights=False),
 }
 
 
@@ -104,6 +134,8 @@ def _condition(network: nn.Module) -> None:
             module.weight.uniform_(0.8, 1.2).mul_(0.3 if ends_residual_branch else 1.0)
         if isinstance(bias := getattr(module, "bias", None), nn.Parameter):
             bias.normal_(std=0.05)
+        if isinstance(scale := getattr(module, "layer_scale", None), nn.Parameter):
+            scale.uniform_(0.1, 0.3)
     norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
     if norms:
         hooks = [norm.register_forward_pre_hook(_calibrate) for norm in norms]

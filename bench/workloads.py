@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from bench.models import Model, Shape
+from bench.models import UNTUNED_SIGNATURES, Model, Shape
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,9 @@ WORKLOADS = {
         for name in ("resnet50", "bert", "vit", "minilm", "lraspp", "deeplabv3")
     ],
 }
+
+UNTUNED = [_half(name, signature.shape, 1.5) for name, signature in UNTUNED_SIGNATURES.items()]
+"""They show whether the speed on a GPU carries over to other models."""
 
 TOLERANCE = {"cuda": 1e-2, "cpu": 1e-4}
 """The relative L2 error allowed against the float32 reference."""

@@ -1,4 +1,4 @@
-"""Small models that between them reach every schedule of the CUDA backend but the products'."""
+"""Small models that between them reach every schedule of the CUDA backend. Products have more of their own."""
 
 from dataclasses import dataclass, field
 
@@ -127,11 +127,59 @@ def scatter(reduction):
     return Case(nodes, {"x": (51, 7), "at": indices(51, 90, 7), "u": (90, 7)})
 
 
+def random_case(seed):
+    """One of the kinds above with ragged, seeded sizes."""
+    random = np.random.default_rng(seed)
+
+    def size(most):  # Spread evenly over the orders of magnitude.
+        return int(np.exp(random.uniform(0, np.log(most + 1))))
+
+    def pick(*choices):
+        return choices[random.integers(len(choices))]
+
+    def axes(*among):
+        return tuple(axis for axis in among if random.random() < 0.4)
+
+    def width(most):
+        return size(most) * pick(1, 8) + pick(0, 0, 1)
+
+    kinds = [
+        lambda: attention(
+            size(12),
+            6,
+            1 + size(400),
+            1 + size(500),
+            pick(24, 64, 64, 96, 128),
+            group=pick(1, 1, 3),
+            mask=pick(None, "bias", "scattered", "padding", "key-bias"),
+        ),
+        lambda: depthwise(
+            (size(3), 1 + width(40), size(60), size(60)),
+            pick(3, 5, 7),
+            *pick((1, 1), (2, 1), (1, 2)),
+            dynamic=axes(0, 2, 3),
+        ),
+        lambda: reduce(
+            pick("Mean", "Max"), (size(4), size(9000), width(60)), pick(1, 2), dynamic=axes(0, 1, 2)
+        ),
+        lambda: softmax((size(40), size(20_000), pick(1, 1, 12)), 1, dynamic=axes(0, 1)),
+        lambda: layer_norm((size(300), 8 + width(1000)), dynamic=axes(0)),
+        lambda: transpose(
+            (size(9), width(70), width(70)), pick([0, 2, 1], [2, 0, 1]), dynamic=axes(0, 1, 2)
+        ),
+    ]
+    return kinds[seed % len(kinds)]()
+
+
 GELU = "s = Add(x, b) g = Gelu(s) t = Tanh(x) e = Sigmoid(t) y = Div(g, e)"
 POOL = "y = MaxPool<kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1]>(x)"
 RESIZE = 'c = Transpose<perm=[0, 3, 1, 2]>(x) y = Resize<mode="linear">(c, , , sizes)'
 
 CASES = {
+    "linear": Case("p = MatMul(x, w) y = Gelu(p)", {"x": (300, 520)}, {"w": (520, 136)}),
+    "convolution": Case(
+        "y = Conv<pads=[1, 1, 1, 1]>(x, w)", {"x": (2, 64, 19, 21)}, {"w": (48, 64, 3, 3)}
+    ),
     "elementwise": Case(GELU, {"x": (37, 72)}, {"b": (72,)}, dynamic=(0,)),
     "elementwise-large": Case("y = Mul(x, z)", {"x": (2500, 4096), "z": (2500, 1)}),
     "elementwise-odd": Case("y = Sub(x, z)", {"x": (5, 33, 7), "z": (5, 1, 7)}, dynamic=(0, 1, 2)),

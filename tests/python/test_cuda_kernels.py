@@ -1,15 +1,21 @@
 """The CUDA backend's kernels: they compile for every GPU, and agree with ONNX Runtime on one."""
 
+import ctypes
+
 import numpy as np
 import onnxruntime
 import pytest
-from kernel_cases import CASES, Case, padding, widen
+from kernel_cases import CASES, Case, padding, random_case, widen
 
 import snugrt
 
 on_gpu = pytest.mark.parametrize("device", ["cuda"], indirect=True)
 
 TOLERANCE = {"float16": 2e-3, "float32": 2e-5}
+ONE_OF_EACH_KIND = [
+    *("linear", "convolution", "depthwise", "attention-large-padding", "elementwise"),
+    *("layer-norm", "mean-columns-cluster", "scan", "sort", "scatter-max"),
+]
 
 
 def compile_case(case, dtype, **options):
@@ -29,10 +35,7 @@ def check(case, dtype, feed, y):
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_120"])
-@pytest.mark.parametrize(
-    "name",
-    ["elementwise", "layer-norm", "depthwise", "attention-large", "scan", "sort", "scatter-max"],
-)
+@pytest.mark.parametrize("name", ONE_OF_EACH_KIND)
 def test_kernels_compile_without_a_gpu(name, target, tmp_path):
     compile_case(CASES[name], "float16", target=target).save(tmp_path / "engine.snug")
     assert b"\x7fELF" in (tmp_path / "engine.snug").read_bytes()
@@ -50,6 +53,14 @@ def test_kernel_matches_onnxruntime(name, dtype, device):
     check(case, dtype, feed, first)
     if name != "scatter-add":  # Atomic sums come in any order.
         np.testing.assert_array_equal(first, replayed)
+
+
+@on_gpu
+@pytest.mark.parametrize("seed", range(48))
+def test_kernel_is_right_at_random_sizes(seed, device):
+    case = random_case(seed)
+    feed = case.feed("float16")
+    check(case, "float16", feed, compile_case(case, "float16", device=device).run(feed)["y"])
 
 
 @on_gpu
@@ -92,6 +103,25 @@ def test_an_index_out_of_range_is_reported(device):
     feed = case.feed("float32")
     with pytest.raises(snugrt.Error, match="range"):
         engine.run({"at": feed["at"] + 90})
+    check(case, "float32", feed, engine.run(feed)["y"])
+
+
+@on_gpu
+def test_a_run_refuses_to_be_captured(device):
+    torch = pytest.importorskip("torch")
+    case = CASES["pad"]
+    engine = compile_case(case, "float32", device=device)
+    feed = case.feed("float32")
+    x = torch.from_numpy(feed["x"]).cuda()
+    # A failed capture through PyTorch would leave its allocator unfit for later tests.
+    driver, stream, relaxed = ctypes.CDLL("libcuda.so.1"), torch.cuda.Stream(), 2
+    handle = ctypes.c_void_p(stream.cuda_stream)
+    with torch.cuda.stream(stream):
+        engine.run({"x": x})
+        assert driver.cuStreamBeginCapture_v2(handle, relaxed) == 0
+        with pytest.raises(snugrt.Error, match="cannot be captured"):
+            engine.run({"x": x})
+        driver.cuStreamEndCapture(handle, ctypes.byref(ctypes.c_void_p()))
     check(case, "float32", feed, engine.run(feed)["y"])
 
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "sym/shape.h"
 
 namespace snugrt::cuda {
 namespace {
@@ -152,6 +153,11 @@ engine::Launch KernelSource::finish(const LaunchShape& shape) {
   spec_.threads = shape.threads;
   spec_.cluster = shape.cluster;
   spec_.shared_bytes = shape.shared_bytes;
+  // A kernel of many waves gains more from its cache than from an early start.
+  const Gpu& gpu = context_.gpu;
+  const std::int64_t threads = context_.emission.hinted(sym::product(shape.grid)) * shape.threads;
+  const bool brief = threads <= std::int64_t{gpu.multiprocessors} * gpu.threads_per_multiprocessor;
+  spec_.overlaps = gpu.has_dependent_launch() && (brief || shape.shared_bytes > 0);
   launch_.code = encode(spec_);
   launch_.name = spec_.entry;
   return std::move(launch_);

@@ -49,13 +49,16 @@ class ReductionPrinter {
         index_(source_),
         rows_(index_, r_.kernel.arguments, r_.body, row_points()) {
     source_.include("reduce.cuh");
+    if (s_.cluster > 1) {
+      source_.line("snug::ClusterReducer<{}, {}, {}, {}, {}> reduce_cluster;", s_.threads, s_.team, s_.stride,
+                   s_.cluster, std::max<std::size_t>(registers_with(r_.body, Code::Reduce).size(), 1));
+    }
     if (s_.resident) resident_.emplace(index_, r_.kernel.arguments, r_.body, chunk_points("member"));
     for (const bool constants : {true, false}) {
       fetch(rows_, constants, false);
       if (resident_) fetch(*resident_, constants, true);
       if (!constants) break;
       if (resident_) resident_->compute_addresses(r_.select(direct_loads(r_.body, r_.kernel.arguments, false), true));
-      if (s_.cluster > 1) source_.line("snug::wait_for_cluster_start();");
       print_dependency_wait(source_);
     }
   }
@@ -201,10 +204,7 @@ class ReductionPrinter {
   void combine_team(Reg reg) {
     // Each reduction has shared memory of its own, since each combiner has a type of its own.
     source_.line("snug::reduce_team<{0}, {1}, {2}>(sums{3}, combine{3});", s_.threads, s_.team, s_.stride, reg);
-    if (s_.cluster > 1) {
-      source_.line("snug::reduce_cluster<{0}, {1}, {2}, {3}>(sums{4}, combine{4});", s_.threads, s_.team, s_.stride,
-                   s_.cluster, reg);
-    }
+    if (s_.cluster > 1) source_.line("reduce_cluster(sums{0}, combine{0});", reg);
     std::vector<std::string> values;
     for (int i = 0; i < s_.outer_width; ++i) values.push_back(fmt::format("sums{}[{}]", reg, i));
     rows_.define(reg, std::move(values));

@@ -38,10 +38,7 @@ int vector_width(const ir::Body& body, int axis, const Expr& extent) {
   return alignment_of(extent, std::min(wanted, kMostLanes));
 }
 
-void print_dependency_wait(KernelSource& source) {
-  source.line("ptx::allow_next_kernel();");
-  source.line("ptx::wait_for_previous_kernel();");
-}
+void print_dependency_wait(KernelSource& source) { source.line("snug::take_turn();"); }
 
 Argument workspace(Context& context, DType dtype, const Expr& elements) {
   return {.buffer = context.emission.workspace(elements * static_cast<std::int64_t>(size_of(dtype))),

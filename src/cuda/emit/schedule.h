@@ -25,7 +25,7 @@ std::vector<ir::Reg> contiguous_accesses(const ir::Body& body, int axis);
 /// How many adjacent points along `axis` one thread should take so that its accesses are whole vectors.
 int vector_width(const ir::Body& body, int axis, const Expr& extent);
 
-/// Lets the next kernel start and waits for the previous one.
+/// Waits for the previous kernel, and lets the next one start.
 void print_dependency_wait(KernelSource& source);
 
 /// A new buffer for the steps of one kernel.

@@ -222,8 +222,7 @@ struct MmaAttention {
     };
 
     compute_now(query_source(0), keys, values);
-    ptx::allow_next_kernel();
-    ptx::wait_for_previous_kernel();
+    take_turn();
     load_bias(start);
     copy_queries(shared, kRows, Config::kKeySize * kBytes, query_source);
     copy_step(start, 0);
@@ -320,8 +319,7 @@ struct MmaAttention {
     const int head = blockIdx.x / sizes.queries % heads;
     const int batch = blockIdx.x / sizes.queries / heads;
     partials += i64{blockIdx.x} * splits * kPitch;
-    ptx::allow_next_kernel();
-    ptx::wait_for_previous_kernel();
+    take_turn();
     for (int column = threadIdx.x; column < Config::kValueSize; column += blockDim.x) {
       float value[1] = {};
       const float2 merged = merge(value, partials + column, partials + kPitch - 2, splits, kPitch);

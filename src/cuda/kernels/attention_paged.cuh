@@ -118,8 +118,7 @@ struct PagedAttention {
     };
 
     compute_now(table, q.row(batch, head, 0));
-    ptx::allow_next_kernel();
-    ptx::wait_for_previous_kernel();
+    take_turn();
     look_up(0);
     Key query;
     query.read(q.row(batch, head, 0), true);

@@ -131,8 +131,8 @@ struct WgmmaAttention {
   /// Passes a warp's results through its own rows of the Q tile, so that each lane gets eight adjacent columns,
   /// and releases the tile.
   template <typename Epilogue>
-  static SNUG_INLINE void write_results(const float (&sums)[kColumns / 2], Tiles<2, kRows>& q, const Item& item, int first_row,
-                                        int queries, const Epilogue& epilogue) {
+  static SNUG_INLINE void write_results(const float (&sums)[kColumns / 2], Tiles<2, kRows>& q, const Item& item,
+                                        int first_row, int queries, const Epilogue& epilogue) {
     const int lane = ptx::lane_index();
     const auto address = [&](int row, int unit) {
       return q.tile() + (unit / 8 * kRows + first_row + row) * kRowBytes + (unit % 8 ^ row % 8) * 16;
@@ -265,8 +265,7 @@ struct WgmmaAttention {
       ptx::barrier_init_fence();
     }
     __syncthreads();
-    ptx::allow_next_kernel();
-    ptx::wait_for_previous_kernel();
+    take_turn();
 
     if (ptx::warp_index() < 4) {
       ptx::set_registers<kLaunchRegisters, Config::kConsumers == 2 ? 40 : 32>();

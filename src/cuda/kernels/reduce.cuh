@@ -1,6 +1,7 @@
 // Reductions among the threads of a block, and among the blocks of a cluster.
 #pragma once
 
+#include "ptx_sm90.cuh"
 #include "scalar.cuh"
 
 namespace snug {
@@ -45,44 +46,60 @@ SNUG_INLINE void reduce_team(T (&values)[kCount], Combine combine) {
   }
 }
 
-/// Returns once all the blocks of the cluster have started, and so can be written to. Every thread calls it.
-SNUG_INLINE void wait_for_cluster_start() {
-  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
-}
+#if __CUDA_ARCH__ >= 900
 
-/// Follows reduce_team, to combine the teams at the same place in the kBlocks blocks of a cluster along z.
-template <int kThreads, int kTeam, int kStride, int kBlocks, typename T, int kCount, typename Combine>
-SNUG_INLINE void reduce_cluster(T (&values)[kCount], Combine combine) {
-  static_assert(kTeam >= kBlocks);
-  constexpr int kWidth = ptx::least(kCount, 16 / sizeof(T));
-  struct alignas(kWidth * sizeof(T)) Vector {
-    T elements[kWidth];
-  };
-  __shared__ Vector partials[kBlocks][kCount / kWidth][kThreads / kTeam];
-  const int member = threadIdx.x / kStride % kTeam;
-  const int team = threadIdx.x / (kStride * kTeam) * kStride + threadIdx.x % kStride;
-#pragma unroll
-  for (int i = 0; member < kBlocks && i < kCount / kWidth; ++i) {
-    Vector* remote;
-    asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(&partials[blockIdx.z][i][team]), "r"(member));
-    Vector own;
-#pragma unroll
-    for (int j = 0; j < kWidth; ++j) own.elements[j] = values[i * kWidth + j];
-    *remote = own;
+/// Combines the teams at the same place in the kBlocks blocks of a cluster along z, for up to kReductions reductions.
+/// Every thread constructs it and makes every call. Results go straight to the other blocks' shared memory, since a
+/// cluster barrier would cost a fence.
+template <int kThreads, int kTeam, int kStride, int kBlocks, int kReductions>
+class ClusterReducer {
+ public:
+  SNUG_INLINE ClusterReducer() {
+    __shared__ u64 barriers[kReductions];
+    barrier_ = ptx::shared_address(barriers);
+    if (threadIdx.x < kReductions) ptx::barrier_init(barrier_ + 8 * threadIdx.x, 1);
+    ptx::barrier_init_fence();
+    ptx::cluster_sync_after_init();
   }
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+
+  /// Follows reduce_team.
+  template <typename T, int kCount, typename Combine>
+  SNUG_INLINE void operator()(T (&values)[kCount], Combine combine) {
+    static_assert(kTeam >= kBlocks && kReductions <= kThreads);
+    constexpr int kVectors = ptx::ceil_div(kCount * sizeof(T), 16);
+    union Share {
+      float4 vectors[kVectors];
+      T elements[kCount];
+    };
+    __shared__ Share shares[kBlocks][kThreads / kTeam];
+    const int member = threadIdx.x / kStride % kTeam;
+    const int team = threadIdx.x / (kStride * kTeam) * kStride + threadIdx.x % kStride;
+    if (threadIdx.x == 0) ptx::barrier_arrive_expecting(barrier_, sizeof(shares));
+    if (member < kBlocks) {
+      Share own{};
 #pragma unroll
-  for (int block = 0; block < kBlocks; ++block) {
+      for (int i = 0; i < kCount; ++i) own.elements[i] = values[i];
+      const u32 target = ptx::address_in_block(ptx::shared_address(&shares[blockIdx.z][team]), member);
 #pragma unroll
-    for (int i = 0; i < kCount / kWidth; ++i) {
-      const Vector partial = partials[block][i][team];
-#pragma unroll
-      for (int j = 0; j < kWidth; ++j) {
-        T& value = values[i * kWidth + j];
-        value = block == 0 ? partial.elements[j] : combine(value, partial.elements[j]);
+      for (int i = 0; i < kVectors; ++i) {
+        ptx::store_in_block(target + 16 * i, ptx::address_in_block(barrier_, member), own.vectors[i]);
       }
     }
+    ptx::barrier_wait(barrier_, 0);
+    barrier_ += 8;
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) {
+      const Share share = shares[block][team];
+#pragma unroll
+      for (int i = 0; i < kCount; ++i)
+        values[i] = block == 0 ? share.elements[i] : combine(values[i], share.elements[i]);
+    }
   }
-}
+
+ private:
+  u32 barrier_;
+};
+
+#endif
 
 }  // namespace snug

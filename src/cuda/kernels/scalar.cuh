@@ -126,6 +126,13 @@ SNUG_INLINE void compute_now(const T*... addresses) {
   (pin(addresses), ...);
 }
 
+/// Waits for the previous kernel, then lets the next one start. In the other order many kernels would pile up, and the
+/// blocks of the later ones would crowd onto the few multiprocessors with room.
+SNUG_INLINE void take_turn() {
+  ptx::wait_for_previous_kernel();
+  ptx::allow_next_kernel();
+}
+
 // Indices.
 
 /// Divides a non-negative number by a run-time constant with one multiplication (Granlund and Montgomery).

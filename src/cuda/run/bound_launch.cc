@@ -84,6 +84,10 @@ CUfunction Module::function(const LaunchSpec& spec) const {
   if (spec.shared_bytes > allowed) {
     SNUGRT_CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, spec.shared_bytes);
   }
+  if (spec.overlaps) {
+    SNUGRT_CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+              CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+  }
   if (cluster_size(spec) > kPortableCluster) {
     SNUGRT_CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
   }

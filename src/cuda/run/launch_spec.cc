@@ -16,6 +16,7 @@ void visit_fields(LaunchSpec& spec, Field field) {
   field(spec.threads);
   for (int& extent : spec.cluster) field(extent);
   field(spec.shared_bytes);
+  field(spec.overlaps);
   int count = static_cast<int>(spec.parameters.size());
   field(count);
   check(count >= 0 && count <= kMaxParameters, "kernel {} has {} parameters", spec.entry, count);

@@ -57,6 +57,9 @@ struct LaunchSpec {
   int threads = 0;
   std::array<int, 3> cluster{1, 1, 1};
   int shared_bytes = 0;  ///< Dynamic shared memory.
+  /// It gives up L1 cache for all the shared memory there is. A multiprocessor changes that split only when idle, so
+  /// kernels overlap only if they agree on it.
+  bool overlaps = false;
   std::vector<Parameter> parameters;
 };
 

@@ -3,7 +3,7 @@
 
 #include "cpu/emit/kernels.h"
 #include "cpu/emit/lower_body.h"
-#include "cpu/emit/regroup.h"
+#include "cpu/emit/reorder.h"
 #include "sym/shape.h"
 #include "sym/transform.h"
 
@@ -122,6 +122,8 @@ Code lower(const compiler::LoopKernel& kernel, LaunchBuilder& launch) {
   if (const std::optional<Regrouped> regrouped = join_groups(kernel)) return lower_regrouped(*regrouped, launch);
   const AxisChooser chooser(kernel, launch.emission());
   const BlockAxes axes = chooser.choose();
+  if (const auto reordered = reuse_row_indices(kernel, axes.row))
+    return lower_loops(*reordered, {kNone, axes.column}, 1, launch);
   LoopCode code = lower_loops(kernel, axes, 1, launch);
   code.transposes = axes.row != kNone && chooser.runs_along(axes.row, axes.column);
   return code;

@@ -99,6 +99,15 @@ class Worker {
     winograd::transform_input(pixels, channels.size(), inputs_.from(0, tile * block_channels_));
   }
 
+  /// The 36 points each fetch a quarter of one tap of the filters that the next channels need.
+  Prefetch next_filters(int point, Interval channels, int64_t filter) const {
+    if (channels.end + channels.size() > image_.channels) return {};
+    constexpr int64_t kLine = kPanelWidth * sizeof(float);
+    const int64_t line =
+        (filter / kPanelWidth * 9 + point / 4) * image_.channels + channels.end + point % 4 * channels.size() / 4;
+    return {reinterpret_cast<const std::byte*>(panels_) + line * kLine, 9 * image_.channels * kLine, kLine / 4};
+  }
+
   void multiply(int64_t tiles, Interval channels, Interval filters) {
     const int64_t tap_stride = image_.channels * kPanelWidth;
     const int64_t panel_size = channels.size() * kPanelWidth;
@@ -116,7 +125,8 @@ class Worker {
             const Strip left{inputs_.from(point, tile * block_channels_).data, block_channels_,
                              std::min(kStripRows, tiles - tile)};
             float* const sums = products_.from(point, tile * task_.columns + first - filters.begin).data;
-            multiply_strip(left, right, channels.size(), count, {sums, task_.columns, channels.begin > 0});
+            multiply_strip(left, right, channels.size(), count, {sums, task_.columns, channels.begin > 0},
+                           tile == 0 ? next_filters(point, channels, first) : Prefetch{});
           }
         }
       }

@@ -277,6 +277,24 @@ TEST(CpuLoops, ChannelsLastGroupNormMatchesPlainLoops) {
   }
 }
 
+TEST(CpuLoops, GatheredWideRowsAreTheRightOnes) {
+  Case test(0);
+  const Tensor x = test.noise(DType::F32, {5, 9, 240});
+  const Tensor picks = test.noise(DType::I64, {30});
+  const ir::Value rows =
+      ops::map(test.graph, DType::F32, {5, 30, 240},
+               [&, source = test.input(x), indices = test.input(picks)](ops::Point& point) {
+                 const ops::Index& at = point.at();
+                 return -point.load(source, {at[0], point.clamped_index(point.load(indices, {at[1]}), 9), at[2]});
+               });
+  const Tensor result = test.run({rows})[0];
+  for (int64_t i = 0; i < result.elements(); ++i) {
+    const Extents at = index_of(i, result.shape());
+    const int64_t row = std::clamp<int64_t>(picks.as<int64_t>()[at[1]], 0, 8);
+    ASSERT_EQ(result.as<float>()[i], -x.as<float>()[(at[0] * 9 + row) * 240 + at[2]]) << i;
+  }
+}
+
 TEST(CpuLoops, AnIndexOutOfRangeFailsTheRunEvenInAnEmptyTensor) {
   for (const int64_t size : {0, 3}) {
     Case test(4);

@@ -90,6 +90,16 @@ void to_f16(Lanes a, Lanes /*b*/, Lanes /*c*/, std::byte* out, int64_t count) {
 #endif
 }
 
+/// Highway's conversion saturates, as ir::convert does.
+void to_i32(Lanes a, Lanes /*b*/, Lanes /*c*/, std::byte* out, int64_t count) {
+  const hn::RebindToSigned<Floats> integers;
+  for (int64_t i = 0, end = round_up(count, kChunk); i < end; i += kWidth) {
+    const Vector real = load(a.from<float>(i));
+    hn::StoreU(hn::ConvertTo(integers, hn::IfThenElseZero(hn::Eq(real, real), real)), integers,
+               reinterpret_cast<int32_t*>(out) + i);
+  }
+}
+
 template <typename From, typename To>
 constexpr LaneFunction kWrap = each<From, To, wrap<From, To>>;
 template <int Bits, bool Signed>
@@ -133,6 +143,7 @@ LaneFunction find_conversion(DType from, DType to) {
     check(from == ir::register_type(to), "{} is not stored as {}", name_of(from), name_of(to));
     return function;
   }
+  if (from == DType::F32 && to == DType::I32 && kWidth >= 8) return to_i32;
   return with_register_type(from, [to]<typename From>(From) {
     return with_register_type(to, []<typename To>(To) -> LaneFunction { return each<From, To, convert<From, To>>; });
   });

@@ -1,5 +1,9 @@
 #include "cpu/run/simd/isa.h"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include <algorithm>
 #include <array>
 
@@ -37,6 +41,21 @@ Isa allowed_isa() {
 Isa active_isa() {
   static const Isa isa = std::min(supported_isa(), allowed_isa());
   return isa;
+}
+
+bool has_vnni() {
+#if defined(__x86_64__)
+  static const bool has = [] {
+    std::array<unsigned, 4> leaf{};
+    auto& [a, b, c, d] = leaf;
+    const bool wide = active_isa() == Isa::Avx512;
+    return __get_cpuid_count(7, wide ? 0 : 1, &a, &b, &c, &d) != 0 &&
+           (wide ? c & bit_AVX512VNNI : a & bit_AVXVNNI) != 0;
+  }();
+  return has;
+#else
+  return false;
+#endif
 }
 
 std::string_view name_of(Isa isa) { return kNames[static_cast<int>(isa)]; }

@@ -19,9 +19,11 @@ constexpr int64_t kColumnStep = kWidth >= 8 ? kWidth : kPanelWidth;
 /// Tags for two integers that follow each other in depth.
 enum class BytePair : std::uint16_t {};
 enum class ShortPair : std::uint32_t {};
+/// A ShortPair, for processors that multiply and add pairs in one instruction.
+enum class FusedPair : std::uint32_t {};
 
 template <typename T>
-constexpr bool kIsPair = std::is_same_v<T, BytePair> || std::is_same_v<T, ShortPair>;
+constexpr bool kIsPair = std::is_same_v<T, BytePair> || std::is_same_v<T, ShortPair> || std::is_same_v<T, FusedPair>;
 
 using Integers = hn::RebindToSigned<Floats>;
 using HWY_NAMESPACE::load;
@@ -29,6 +31,7 @@ using HWY_NAMESPACE::load;
 // Pairs of I16, and the I32 sums of their products, travel in the bits of floats.
 
 HWY_INLINE Vector load(const ShortPair* from) { return load(reinterpret_cast<const float*>(from)); }
+HWY_INLINE Vector load(const FusedPair* from) { return load(reinterpret_cast<const float*>(from)); }
 
 HWY_INLINE Vector load(const BytePair* from) {
   const auto* bytes = reinterpret_cast<const std::int8_t*>(from);
@@ -45,9 +48,16 @@ HWY_INLINE Vector load(const BytePair* from) {
 }
 
 /// x86 has faster ways to multiply bytes, but they saturate.
+template <typename T>
 HWY_INLINE Vector add_products_of_pairs(Vector a, Vector b, Vector total) {
   const Integers d;
 #if HWY_TARGET <= HWY_AVX2
+  if constexpr (std::is_same_v<T, FusedPair>) {
+    // Spelled out, since a target of its own would compile every kernel once more for this one instruction.
+    if constexpr (kWidth == 8) asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(total.raw) : "x"(a.raw), "x"(b.raw));
+    if constexpr (kWidth == 16) asm("vpdpwssd %2, %1, %0" : "+v"(total.raw) : "v"(a.raw), "v"(b.raw));
+    return total;
+  }
   const hn::Repartition<std::int16_t, Floats> shorts;
   auto unused = hn::Zero(d);
   auto sum =
@@ -65,6 +75,9 @@ HWY_INLINE Vector add_products_of_pairs(Vector a, Vector b, Vector total) {
 template <typename Visit>
 HWY_INLINE void with_panel_type(DType type, Visit visit) {
   if (type == DType::I8) return visit(BytePair{});
+#if HWY_TARGET <= HWY_AVX2
+  if (type == DType::I16 && has_vnni()) return visit(FusedPair{});
+#endif
   return type == DType::I16 ? visit(ShortPair{}) : with_float_type(type, visit);
 }
 
@@ -131,7 +144,7 @@ HWY_NOINLINE void multiply_panels(const Strip& a, const Panels& b, int64_t depth
 #pragma GCC unroll 16
         for (int v = 0; v < Vectors; ++v) {
           Vector& total = totals[row][v];
-          total = kIsPair<T> ? add_products_of_pairs(left, columns[v], total) : hn::MulAdd(left, columns[v], total);
+          total = kIsPair<T> ? add_products_of_pairs<T>(left, columns[v], total) : hn::MulAdd(left, columns[v], total);
         }
       }
     }

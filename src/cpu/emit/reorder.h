@@ -4,6 +4,7 @@
 
 #include "compiler/kernel.h"
 
+// Changes to the loops of a kernel that give it better blocks.
 namespace snugrt::cpu {
 
 /// A kernel whose last outer axis runs over groups and their members at once.
@@ -16,5 +17,10 @@ struct Regrouped {
 /// Group norms split the channels in two axes, and so leave rows too short for vectors. This joins them again, if the
 /// large tensors are contiguous across both. What belongs to a group is then gathered once, and kept.
 std::optional<Regrouped> join_groups(const compiler::LoopKernel& kernel);
+
+/// Where whole rows are picked by an index that is costly to work out, as in an image's resizing, this moves an axis
+/// that the index ignores to just outside the columns. With one row to a block, the index then stays good for many
+/// blocks, and the rows need no copy.
+std::optional<compiler::LoopKernel> reuse_row_indices(const compiler::LoopKernel& kernel, int row);
 
 }  // namespace snugrt::cpu

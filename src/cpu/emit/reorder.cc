@@ -1,4 +1,4 @@
-#include "cpu/emit/regroup.h"
+#include "cpu/emit/reorder.h"
 
 #include <algorithm>
 
@@ -13,6 +13,8 @@ using sym::Expr;
 
 constexpr std::int64_t kMaxMembers = 63;
 constexpr std::int64_t kMaxJoinedExtent = 2048;
+/// A shorter row does not make a block by itself.
+constexpr std::int64_t kMinLoneRow = 224;
 
 /// Whether all that changes from row to row runs straight along the columns, and something does.
 bool has_straight_rows(const ir::Body& body, int row, int column) {
@@ -25,6 +27,28 @@ bool has_straight_rows(const ir::Body& body, int row, int column) {
     any = any || stride == Expr(1);
   }
   return any;
+}
+
+/// The loop variables on which any index from data depends, as bits.
+std::uint64_t variables_of_data_indices(const ir::Body& body) {
+  std::vector<std::uint64_t> variables(body.size());
+  std::uint64_t result = 0;
+  for (ir::Reg reg = 0; reg < body.size(); ++reg) {
+    ir::for_each_operand(body[reg], [&](ir::Reg operand) { variables[reg] |= variables[operand]; });
+    for (const Expr& index : body[reg].index) {
+      sym::for_each_leaf(index, [&](const sym::Atom& atom) {
+        if (atom.kind == sym::AtomKind::Loop) variables[reg] |= std::uint64_t{1} << atom.id;
+      });
+    }
+    if (body[reg].code == ir::Code::Bound) result |= variables[reg];
+  }
+  return result;
+}
+
+ir::Body renumbered(const ir::Body& body, std::span<const Expr> variables) {
+  ir::BodyBuilder builder;
+  builder.splice(body, variables);
+  return builder.finish();
 }
 
 }  // namespace
@@ -47,13 +71,26 @@ std::optional<Regrouped> join_groups(const compiler::LoopKernel& kernel) {
   const int column = static_cast<int>(outer.size()) - 1;
   variables.push_back(variables[column] % members);
   variables[column] = variables[column] / members;
-  ir::BodyBuilder builder;
-  builder.splice(kernel.body, variables);
-  result.kernel.body = builder.finish();
+  result.kernel.body = renumbered(kernel.body, variables);
   if (!has_straight_rows(result.kernel.body, reduces ? static_cast<int>(extents.size()) - 1 : column - 1, column))
     return std::nullopt;
   result.fold = reduces ? members : 1;
   return result;
+}
+
+std::optional<compiler::LoopKernel> reuse_row_indices(const compiler::LoopKernel& kernel, int row) {
+  const int column = static_cast<int>(kernel.outer.size()) - 1;
+  const bool combines = std::ranges::any_of(kernel.body.instructions, &ir::Instruction::combines);
+  if (!kernel.inner.empty() || combines || row < 1 || row != column - 1 ||
+      variables_of_data_indices(kernel.body) != std::uint64_t{1} << row ||
+      kernel.outer[column].constant().value_or(0) < kMinLoneRow || kernel.outer[row - 1].constant().value_or(0) < 4) {
+    return std::nullopt;
+  }
+  sym::Shape outer = kernel.outer;
+  std::swap(outer[row - 1], outer[row]);
+  std::vector<Expr> variables = sym::loop_variables(outer);
+  std::swap(variables[row - 1], variables[row]);
+  return compiler::LoopKernel{outer, {}, renumbered(kernel.body, variables)};
 }
 
 }  // namespace snugrt::cpu

@@ -34,9 +34,15 @@ std::optional<Fraction> combine(Op op, const Fraction& a, const Fraction& b) {
   if (op == Op::Ceil) return Fraction{sym::ceil_div(a.numerator, a.denominator)};
   if (op == Op::Trunc) return Fraction{a.towards_zero()};
   const std::int64_t denominator = a.denominator * b.denominator;
-  if (!a.is_exact() || !b.is_exact() || denominator > kMaxDenominator) return std::nullopt;
+  // A quotient plus a small whole number still rounds to the same side of each integer.
+  const bool shifts = (op == Op::Add || op == Op::Sub) && b.denominator == 1 && b.numerator.is_constant();
+  if ((!a.is_exact() && !shifts) || !b.is_exact() || denominator > kMaxDenominator) return std::nullopt;
   if (op == Op::Add) return Fraction{a.numerator * b.denominator + b.numerator * a.denominator, denominator};
   if (op == Op::Sub) return Fraction{a.numerator * b.denominator - b.numerator * a.denominator, denominator};
+  if (op == Op::Min || op == Op::Max) {
+    const auto extreme = op == Op::Min ? sym::min : sym::max;
+    return Fraction{extreme(a.numerator * b.denominator, b.numerator * a.denominator), denominator};
+  }
   if (op == Op::Mul && (a.numerator.is_constant() || b.numerator.is_constant())) {
     return Fraction{a.numerator * b.numerator, denominator};
   }

@@ -127,6 +127,30 @@ def test_a_long_chain_of_extents_that_may_broadcast(device):
     assert_matches_oracle(model, device, *runs)
 
 
+def test_a_deep_stack_of_extents_that_each_mention_the_last_several_times(device):
+    layer = """p{0} = Pad<mode="reflect">(t{0}, pads)  s{0} = Slice(p{0}, start, end)
+        t{1} = Tanh(s{0})  """
+    layers = "".join(layer.format(i, i + 1) for i in range(40))
+    ports = "float[n] t0, int64[2] pads, int64[1] start, int64[1] end"
+    model = parse(f"g ({ports}) => (t40) {{ {layers} }}")
+    bounds = {"pads": np.array([2, 1]), "start": np.array([1]), "end": np.array([-1])}
+    assert_matches_oracle(model, device, *({"t0": noise(n)} | bounds for n in (5, 9)))
+
+
+def test_padding_that_is_worked_out_in_floats_needs_no_read_from_the_device(device):
+    model = parse(
+        """g (float[n] x) => (y) {
+            shape = Shape(x)  n = Cast<to=1>(shape)  frames = Div(n, stride)  more = Add(frames, one)
+            whole = Ceil(more)  length = Mul(whole, stride)  gap = Sub(length, n)  some = Max(gap, one)
+            extra = Cast<to=7>(some)  pads = Concat<axis=0>(extra, extra)  y = Pad(x, pads)
+        }""",
+        stride=np.float32(5),
+        one=np.float32(1),
+    )
+    assert_matches_oracle(model, device, *({"x": noise(n)} for n in (1, 5, 14, 15, 16)))
+    assert "read" not in [step.kind for step in build(model, device).steps]
+
+
 def test_a_mask_that_is_used_again_is_counted_once(device):
     model = parse("""g (float[n] x, bool[n] mask) => (y) {
         a = Compress(x, mask)  negated = Neg(x)  b = Compress(negated, mask)  y = Mul(a, b)

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "import/onnx/control_flow.h"
 #include "import/onnx/limits.h"
+#include "import/onnx/long_extents.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/order.h"
 #include "ops/rearrange.h"
@@ -160,6 +161,13 @@ Expr Importer::condition_in(Scope& innermost, Value flag) {
   return *value;
 }
 
+Expr Importer::name_extent(Scope& innermost, const Expr& extent) {
+  for (const Scope* scope = &innermost; scope != nullptr; scope = scope->parent) {
+    if (scope->named_extents.contains(extent.hash())) return scope->named_extents.at(extent.hash());
+  }
+  return innermost.named_extents[extent.hash()] = bind_extent(graph_, extent);
+}
+
 Item Importer::lookup(const Scope& innermost, std::string_view name) {
   if (name.empty()) return {};
   for (const Scope* scope = &innermost; scope != nullptr; scope = scope->parent) {
@@ -200,6 +208,8 @@ void Importer::run_node(Scope& scope, const Node& node) {
     for (std::size_t output = 0; output < node.outputs.size(); ++output) {
       if (node.outputs[output].empty()) continue;
       check(output < results.size(), "output {} is not supported", output);
+      if (auto* tensor = std::get_if<Value>(&results[output]); tensor != nullptr && *tensor)
+        *tensor = with_short_extents(*tensor, [&](const Expr& extent) { return name_extent(scope, extent); });
       scope.items[node.outputs[output]] = std::move(results[output]);
     }
   } catch (const Error& error) {

@@ -46,7 +46,8 @@ class Importer final : public Context {
     std::unordered_map<std::string_view, Item> items;
     std::unordered_map<std::string_view, const Tensor*> initializers;
     std::unordered_map<ir::ValueId, Expr> conditions;
-    std::optional<std::pair<Expr, bool>> assumption;  ///< In a fork: a condition, and its value here.
+    std::unordered_map<std::uint64_t, Expr> named_extents;  ///< By hash.
+    std::optional<std::pair<Expr, bool>> assumption;        ///< In a fork: a condition, and its value here.
   };
 
   std::int64_t opset() const;
@@ -56,6 +57,7 @@ class Importer final : public Context {
   /// Builds the remaining nodes once for each value of `flag`.
   Items fork(Scope& scope, Nodes nodes, const std::vector<ValueInfo>& outputs, Value flag);
   Expr condition_in(Scope& scope, Value flag);
+  Expr name_extent(Scope& scope, const Expr& extent);
   void run_node(Scope& scope, const Node& node);
   Items build(const Node& node, Items inputs, Attributes attributes);
   Item lookup(const Scope& scope, std::string_view name);

@@ -1,0 +1,36 @@
+#include "import/onnx/long_extents.h"
+
+#include "ops/values.h"
+
+namespace snugrt::onnx {
+namespace {
+
+constexpr int kMaxAtoms = 100;
+
+bool fits(const Expr& e, int& atoms_left) {
+  for (const sym::Term& term : e.terms()) {
+    for (const sym::AtomRef& atom : term.factors) {
+      if (--atoms_left < 0 || !fits(atom->a, atoms_left) || !fits(atom->b, atoms_left)) return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+Value with_short_extents(Value x, const std::function<Expr(const Expr&)>& name) {
+  Shape shape = x.shape();
+  for (Expr& extent : shape) {
+    if (int atoms_left = kMaxAtoms; !fits(extent, atoms_left)) extent = name(extent);
+  }
+  return shape == x.shape() ? x : ops::reindex(x, shape, [](const ops::Index& at) { return at; });
+}
+
+Expr bind_extent(GraphBuilder& graph, const Expr& extent) {
+  const Value value = ops::from_expr(graph, extent);
+  Expr symbol = graph.new_size("extent");
+  graph.add(ir::BindDim{{symbol.as_atom()->id}}, {&value, 1}, {}, {});
+  return symbol;
+}
+
+}  // namespace snugrt::onnx

@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(snugrt VERSION 0.1.0 LANGUAGES CXX)
 
+option(SNUGRT_BUILD_SERVER "Build the module behind `snugrt serve`" ON)
 option(SNUGRT_BUILD_TESTS "Build the C++ tests and benchmarks" OFF)
 option(SNUGRT_BUILD_PYTHON "Build the Python package" ${SNUGRT_BUILD_TESTS})
 option(SNUGRT_BUILD_ORT "Build the ONNX Runtime plugin" ${SNUGRT_BUILD_PYTHON})

@@ -31,7 +31,7 @@ def _planned_and_measured(path: Path, feeds: list[Any], device: str) -> Iterator
         before = Footprint.now(device)
         engine.wake()
         inputs = {name: snugrt.tensor(array, device) for name, array in arrays.items()}
-        for _ in range(3):
+        for _ in range(1 if device == "cpu" else 2):  # The second run records a CUDA graph.
             engine.run(inputs)
         plan = engine.plan({name: array.shape for name, array in arrays.items()})
         measured = (Footprint.now(device) - before).on(device) * MIB

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import generation, interfaces, promises, runners
+from bench import generation, interfaces, promises, runners, serving
 from bench.measure import MIB, Footprint
 from bench.models import Model
 from bench.processes import Process, export_all
@@ -242,4 +242,5 @@ SCENARIOS: dict[str, Callable[[str, int], None]] = {
     "large-build": promises.large_build,
     "plan-accuracy": promises.plan_accuracy,
     "streaming": promises.streaming,
+    "serving": serving.serving,
 }

@@ -10,5 +10,5 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(snugrt_cli ${sources})
 target_include_directories(snugrt_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(snugrt_cli PRIVATE snugrt::snugrt CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
-                                         Threads::Threads)
+                                         Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(snugrt_cli PROPERTIES OUTPUT_NAME snugrt RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -6,13 +6,14 @@
 
 #include "commands.h"
 #include "output.h"
+#include "serve.h"
 #include "snugrt/memory.h"
 #include "trtexec_flags.h"
 
 namespace snugrt::cli {
 namespace {
 
-using Command = ExitStatus (*)(const Arguments&);
+using Command = std::function<ExitStatus(const Arguments&)>;
 
 class Grammar {
  public:
@@ -26,6 +27,7 @@ class Grammar {
     add_bench();
     add_readers();
     add_generate();
+    add_serve();
     add_exec();
   }
 
@@ -63,10 +65,10 @@ class Grammar {
                        app_.help());
   }
 
-  CLI::App& add_command(CLI::App& parent, const char* name, const char* summary, Command command) {
+  CLI::App& add_command(CLI::App& parent, const char* name, const char* summary, const Command& command) {
     CLI::App& added = *parent.add_subcommand(name, summary);
     added.callback([this, command] { command_ = command; });
-    if (command != exec_command) added.add_flag("--json", arguments_.json, "Print one JSON object");
+    if (added.get_name() != "exec") added.add_flag("--json", arguments_.json, "Print one JSON object");
     return added;
   }
 
@@ -220,6 +222,37 @@ class Grammar {
     generate.get_option("--precision")->description("fp32, bf16 or fp16. Default: bf16 on a GPU, fp32 on the CPU");
   }
 
+  void add_serve() {
+    CLI::App& serve = add_command(app_, "serve", "Serve models over HTTP and gRPC, as Triton does",
+                                  [this](const Arguments& arguments) { return serve_command(arguments, server_); });
+    const auto add_number = [&](const char* name, auto& value, auto least, auto most, const char* help) {
+      serve.add_option(name, value, help)->check(CLI::Range(least, most).description(""))->capture_default_str();
+    };
+    const auto add_size = [&](const char* name, std::int64_t& bytes, const char* help) {
+      serve
+          .add_option_function<std::string>(
+              name, [&bytes](const std::string& size) { bytes = parse_bytes(size); }, help)
+          ->type_name("SIZE")
+          ->default_str(format_bytes(bytes));
+    };
+    serve.add_option("REPOSITORY,--model-repository", server_.repository, "A folder of NAME/VERSION/model.onnx")
+        ->required()
+        ->type_name("");
+    add_repeatable(serve, "--load-model", server_.models, "NAME",
+                   "Load this at the start, in place of all; repeatable");
+    serve.add_option("--host", server_.host, "The address to listen on")->type_name("IP")->capture_default_str();
+    add_number("--http-port", server_.http_port, 0, 65535, "With 0, any that is free");
+    add_number("--grpc-port", server_.grpc_port, 0, 65535, "With 0, any that is free");
+    add_number("--max-batch-size", server_.max_batch_size, 0, 1 << 20, "For models whose configuration does not say");
+    add_number("--max-queue-size", server_.max_queue_size, 1, 1 << 20, "The requests that may wait for one model");
+    add_number("--timeout", server_.timeout_seconds, 0.01, 1e6, "Seconds for each of sending, queueing and reading");
+    add_size("--max-request-size", server_.max_request_bytes, "The largest request");
+    add_size("--max-pending-size", server_.max_pending_bytes, "What all open requests may hold together");
+    add_budget(serve);
+    add_compile_options(serve);
+    serve.remove_option(serve.get_option("--shape"));
+  }
+
   void add_exec() {
     CLI::App& exec = add_command(app_, "exec", "Build and time an engine, with trtexec's flags", exec_command);
     auto& given = arguments_.trtexec_flags;
@@ -240,7 +273,8 @@ class Grammar {
 
   CLI::App app_{"SnugRT compiles neural networks and runs them on NVIDIA GPUs and CPUs.", "snugrt"};
   Arguments arguments_;
-  Command command_ = nullptr;
+  server::Options server_;
+  Command command_;
 };
 
 }  // namespace

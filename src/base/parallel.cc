@@ -1,7 +1,5 @@
 #include "base/parallel.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <exception>
@@ -9,14 +7,14 @@
 #include <thread>
 #include <vector>
 
+#include "base/cpus.h"
+
 namespace snugrt {
 
 int threads_for_bytes(std::int64_t bytes) {
   constexpr std::int64_t kBytesEach = std::int64_t{32} << 20;
   constexpr int kMost = 8;  // More only contend for the memory bus and the page tables.
-  cpu_set_t allowed;
-  const int cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : kMost;
-  return static_cast<int>(std::clamp<std::int64_t>(bytes / kBytesEach, 1, std::min(cpus, kMost)));
+  return static_cast<int>(std::clamp<std::int64_t>(bytes / kBytesEach, 1, std::min(usable_cpus(), kMost)));
 }
 
 void for_each_in_parallel(std::size_t count, int threads, const std::function<void(std::size_t)>& visit) {

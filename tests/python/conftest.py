@@ -114,3 +114,16 @@ class Perceptron:
 @pytest.fixture
 def perceptron(write_model):
     return Perceptron(write_model)
+
+
+@pytest.fixture
+def repository(tmp_path):
+    (tmp_path / "models").mkdir()
+    return tmp_path / "models"
+
+
+@pytest.fixture
+def serve(cli, repository):
+    from serving import Server  # Here, so that other tests do not need tritonclient.
+
+    return lambda *options, device="cpu": Server(cli.path, repository, "--device", device, *options)

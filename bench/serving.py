@@ -51,15 +51,18 @@ def _clients(protocol: str, address: str, output: str, cases: list[Case]) -> Ite
     running = True
 
     def call(case: Case) -> float:
-        client, error = library.InferenceServerClient(address), 0.0
+        client = library.InferenceServerClient(address)
+        distinct: list[Any] = []
         inputs = [library.InferInput(name, x.shape, "INT64") for name, x in case[0].items()]
         for described, x in zip(inputs, case[0].values(), strict=True):
             described.set_data_from_numpy(x)
         wanted = [library.InferRequestedOutput(output)]
         while running:
             answer = client.infer("model", inputs, outputs=wanted).as_numpy(output)
-            error = np.maximum(error, relative_error([answer], [case[1]]))
-        return error
+            # Judging them now would take cores from the server.
+            if not any(np.array_equal(answer, earlier) for earlier in distinct):
+                distinct.append(answer)
+        return relative_error(distinct, len(distinct) * [case[1]])
 
     with ThreadPoolExecutor(len(cases)) as pool:
         errors = pool.map(call, cases)

@@ -195,7 +195,7 @@ class EngineModel final : public Model {
     try {
       const Tensors inputs = join_rows(parts);
       run(inputs, [&](const Tensors& results) {
-        count_run();
+        count_run(inputs);
         std::int64_t first = 0;
         for (Job& job : jobs) {
           answer(job, take_rows(results, rows_of(inputs), first, rows_of(job.inputs)), start);
@@ -212,7 +212,7 @@ class EngineModel final : public Model {
     const Clock::time_point start = Clock::now();
     try {
       run(job.inputs, [&](const Tensors& results) {
-        count_run();
+        count_run(job.inputs);
         answer(job, results, start);
       });
     } catch (const std::exception&) {
@@ -220,9 +220,10 @@ class EngineModel final : public Model {
     }
   }
 
-  void count_run() {
+  void count_run(const Tensors& inputs) {
     const std::lock_guard lock(mutex_);
     ++statistics_.runs;
+    statistics_.rows += signature_.max_batch_size > 0 ? rows_of(inputs) : 1;
   }
 
   void answer(Job& job, const Tensors& results, Clock::time_point start) {
@@ -230,7 +231,7 @@ class EngineModel final : public Model {
       const InferResult result{id(), outputs_for(signature_, job.wanted, tenant_.engine(), results)};
       {
         const std::lock_guard lock(mutex_);
-        statistics_.add_success(job.arrival, start, signature_.max_batch_size > 0 ? rows_of(job.inputs) : 1);
+        statistics_.add_success(job.arrival, start);
       }
       job.client.succeed(result);
     } catch (const std::exception&) {

@@ -36,11 +36,10 @@ struct Statistics {
   bool awake = true;
 
   /// For a request whose run began at `start` and has just ended.
-  void add_success(Clock::time_point arrival, Clock::time_point start, std::int64_t request_rows) {
+  void add_success(Clock::time_point arrival, Clock::time_point start) {
     successes.add(Clock::now() - arrival);
     queueing.add(start - arrival);
     running.add(Clock::now() - start);
-    rows += request_rows;
     last_answer = std::chrono::system_clock::now();
   }
 };

@@ -29,7 +29,7 @@ class TextModel final : public Model {
   Statistics statistics() const override {
     const std::lock_guard lock(mutex_);
     Statistics now = statistics_;
-    now.runs = now.rows;
+    now.runs = now.rows = now.successes.count;
     now.waiting = errands_.count();
     return now;
   }
@@ -43,7 +43,7 @@ class TextModel final : public Model {
     errands_.start([this, request = std::move(request), client = std::move(client), config, arrival = Clock::now()] {
       try {
         const GeneratedText last = follow(request, config, client);
-        count([&] { statistics_.add_success(arrival, arrival, 1); });
+        count([&] { statistics_.add_success(arrival, arrival); });
         client.succeed(last);
       } catch (const std::exception&) {
         count([&] { statistics_.failures.add(Clock::now() - arrival); });

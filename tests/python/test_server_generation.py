@@ -24,10 +24,12 @@ def expected(repository):
         vocab_size=seq2seq.VOCABULARY, pad_id=0, eos_id=1, unk_id=2, bos_id=-1,
     )  # fmt: skip
     pieces = sentencepiece.SentencePieceProcessor(str(folder / "spiece.model"))
+    settings = {"suppress_tokens": [0, 1, 2], "decoder_start_token_id": 0}  # So that there is text.
+    (folder / "generation_config.json").write_text(json.dumps(settings))
 
     def generate(text, **options):
-        tokens = seq2seq.new_tokens(model, [*pieces.encode(text), 1], **options)
-        return pieces.decode([token for token in tokens if token > 2])
+        prompt = [*pieces.encode(text), 1]
+        return pieces.decode(seq2seq.new_tokens(model, prompt, **settings, **options))
 
     return generate
 

@@ -196,7 +196,7 @@ int effort_of(ir::Op op) {
   return (op >= Expm1 && op <= Atanh) || op == Pow || op == Atan2 || op == Rem ? 16 : 1;
 }
 
-void describe_epilogue(const Product& product, ProductProblem& problem) {
+void describe_epilogue(Product& product, ProductProblem& problem) {
   int widest = 2;
   problem.stored_bytes = 0;
   problem.half_result = bytes_of(problem.type) <= 2;
@@ -207,8 +207,14 @@ void describe_epilogue(const Product& product, ProductProblem& problem) {
       problem.half_result &=
           problem.type == Operand::E4M3 ? bytes <= 2 : instruction.stored == product.a.argument.dtype;
       widest = std::max(widest, bytes);
-    } else if (instruction.code == ir::Code::Load && sym::depends_on_loop(instruction.index[0], 1)) {
-      problem.loaded_bytes += bytes;
+    } else if (instruction.code == ir::Code::Load) {
+      const auto uses = [&](int axis) {
+        const auto depends = [&](const Expr& e) { return sym::depends_on_loop(e, axis); };
+        return depends(instruction.index[0]) || std::ranges::any_of(instruction.guards, depends);
+      };
+      product.row_constants |= uses(1) && product.kernel->arguments[instruction.slot].constant;
+      if (uses(1) && uses(2)) problem.loaded_bytes += bytes;
+      if (!uses(1)) problem.column_bytes += bytes;
     }
     problem.epilogue_effort += instruction.code == ir::Code::Apply ? effort_of(instruction.op) : 0;
   }

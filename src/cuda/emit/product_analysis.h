@@ -46,6 +46,8 @@ struct Product {
   ProductProblem problem;
   /// Whether to go through the tiles from the last, if A is too large to stay in L2.
   bool backwards = false;
+  /// Whether some constant that the epilogue loads varies with the row.
+  bool row_constants = false;
 
   Expr taps() const;
   /// From the weights of the first tap to those of the second.

@@ -34,8 +34,9 @@ struct ProductProblem {
   bool alone = false;
 
   int run = 8;              ///< The adjacent columns that one call of the epilogue takes.
-  int loaded_bytes = 0;     ///< By the epilogue, for each result, from tensors that vary along m.
+  int loaded_bytes = 0;     ///< By the epilogue, for each result, from tensors that vary along m and n.
   int stored_bytes = 2;     ///< Likewise.
+  int column_bytes = 0;     ///< Loaded for each column.
   int epilogue_effort = 0;  ///< About how many instructions it runs for each result.
 
   std::int64_t weight_bytes() const { return groups * n * k * taps * bytes_of(type); }

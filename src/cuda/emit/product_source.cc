@@ -33,7 +33,8 @@ class ProductWriter {
             {"kRank", problem_.rank},
             {"kAAlongK", problem_.a.along_k},
             {"kBAlongK", problem_.b.along_k},
-            {"kRunBatch", tactic_.run_batch}});
+            {"kRunBatch", tactic_.run_batch},
+{"kRowConstants", product_.row_constants}});
     const std::string_view family = tactic_.wgmma != 0 ? "wgmma" : "mma";
     const std::string operands = tactic_.wgmma != 0 ? prepare_wgmma() : prepare_mma();
     source_.include(fmt::format("product_{}.cuh", family));

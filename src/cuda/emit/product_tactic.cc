@@ -68,11 +68,12 @@ bool fill_run_batch(Tactic& tactic, const ProductProblem& problem) {
   const Registers registers = registers_of(tactic);
   const int spare = registers.consumer - kSpareRegisters;
   const int a_row = ceil_div(problem.loaded_bytes * problem.run, 4);
+  const int columns = ceil_div(std::max(problem.column_bytes, 4) * problem.run, 4);
   // With one tile to a block, consumers hold a batch of loads while they multiply.
   const bool held = tactic.wgmma != 0 && tactic.persistent == 0;
   const auto fits = [&](int batch) {
-    return sums + (held ? batch * a_row + problem.run : 0) <= spare &&
-           2 * batch * a_row + 3 * problem.run <= registers.other - kSpareRegisters;
+    return sums + (held ? batch * a_row + columns : 0) <= spare &&
+           2 * batch * a_row + columns + 2 * problem.run <= registers.other - kSpareRegisters;
   };
   // Heavy arithmetic hides latency by itself, and is slow to compile many times over.
   tactic.run_batch = problem.epilogue_effort > 12 || problem.loaded_bytes == 0 ? 2 : 8;
@@ -229,10 +230,10 @@ std::string to_string(const ProductProblem& problem) {
     return fmt::format("{}{}{}", operand.along_k ? "k" : "t", operand.vector, operand.constant ? "c" : "");
   };
   return fmt::format(
-      "type={},g={},m={},n={},k={},taps={},rank={},a={},b={},flags={:d}{:d}{:d}{:d},epilogue={}/{}/{}/{}",
+      "type={},g={},m={},n={},k={},taps={},rank={},a={},b={},flags={:d}{:d}{:d}{:d},epilogue={}/{}/{}/{}/{}",
       static_cast<int>(problem.type), problem.groups, problem.m, problem.n, problem.k, problem.taps, problem.rank,
       access(problem.a), access(problem.b), problem.fits_tma, problem.exact_depth, problem.half_result, problem.alone,
-      problem.run, problem.loaded_bytes, problem.stored_bytes, problem.epilogue_effort);
+      problem.run, problem.loaded_bytes, problem.stored_bytes, problem.column_bytes, problem.epilogue_effort);
 }
 
 std::string to_string(const Tactic& tactic) {

@@ -1,29 +1,12 @@
 #include "cuda/emit/products.h"
 
 #include <algorithm>
-#include <optional>
-#include <utility>
 
 #include "cuda/emit/emitters.h"
 #include "cuda/emit/product_cost.h"
 #include "cuda/emit/product_source.h"
 
 namespace snugrt::cuda {
-namespace {
-
-/// The launch of the best tactic at `m` rows, unless `usual` is nearly as good there.
-std::optional<engine::Launch> launch_for_rows(Context& context, const Product& product, const Tactic& usual,
-                                              std::int64_t m) {
-  constexpr double kWorthAKernel = 1.25;
-  ProductProblem problem = product.problem;
-  problem.m = m;
-  const Tactic best = ranked_tactics(problem, context.gpu).front();
-  const auto time = [&](const Tactic& tactic) { return estimated_microseconds(problem, tactic, context.gpu); };
-  if (time(usual) < kWorthAKernel * time(best)) return std::nullopt;
-  return product_launch(context, product, best);
-}
-
-}  // namespace
 
 bool is_product(const Kernel& kernel) {
   const auto* conv = std::get_if<compiler::ConvKernel>(&kernel.work);
@@ -45,23 +28,37 @@ Products::Products(Context& context, std::span<const Kernel> kernels, const Tuni
   tuned_ = tune_products(context, all, tuning);
 }
 
-Steps Products::emit(std::size_t position) const {
+Steps Products::emit(std::size_t position) {
   const Product& product = products_.at(position);
-  const auto timed = tuned_.find(to_string(product.problem));
-  const Tactic usual = timed != tuned_.end() ? timed->second : ranked_tactics(product.problem, context_.gpu).front();
-  Steps steps{{product_launch(context_, product, usual)}};
-  if (product.m.is_constant()) return steps;
-
-  // Far from the hinted size, another tactic takes over.
-  const std::int64_t hint = product.problem.m;
-  if (auto launch = launch_for_rows(context_, product, usual, std::max<std::int64_t>(16 * hint, 4096))) {
-    steps = {{engine::If{sym::less(std::max<std::int64_t>(4 * hint, 512), product.m), {{std::move(*launch)}}, steps}}};
+  const Choice& choice = choose(product);
+  Steps steps{{product_launch(context_, product, choice.usual)}};
+  for (const Rung& rung : choice.above) {
+    steps = {{engine::If{sym::less(rung.rows, product.m), {{product_launch(context_, product, rung.tactic)}}, steps}}};
   }
-  if (hint < 512) return steps;
-  if (auto launch = launch_for_rows(context_, product, usual, hint / 16)) {
-    steps = {{engine::If{sym::less(product.m, hint / 4), {{std::move(*launch)}}, steps}}};
+  for (const Rung& rung : choice.below) {
+    steps = {{engine::If{sym::less(rung.rows, product.m), steps, {{product_launch(context_, product, rung.tactic)}}}}};
   }
   return steps;
+}
+
+const Products::Choice& Products::choose(const Product& product) {
+  constexpr std::int64_t kFarthest = 64;
+  constexpr std::int64_t kManyRows = 16384;
+  constexpr std::int64_t kFewRows = 16;
+  const ProductProblem& problem = product.problem;
+  const std::int64_t hint = problem.m;
+  const std::int64_t most = std::min(product.m.range().max, std::max(kFarthest * hint, kManyRows));
+  // Rows that come in multiples of the hint, as those of one image do, are never fewer.
+  const std::int64_t fewest = product.m % hint == Expr(0) ? hint : std::max(hint / kFarthest, kFewRows);
+
+  const auto [entry, added] = choices_.try_emplace({to_string(problem), fewest, most});
+  Choice& choice = entry->second;
+  if (!added) return choice;
+  const auto timed = tuned_.find(to_string(problem));
+  choice.usual = timed != tuned_.end() ? timed->second : ranked_tactics(problem, context_.gpu).front();
+  if (most > hint) choice.above = ladder(problem, choice.usual, most, context_.gpu);
+  if (fewest < hint) choice.below = ladder(problem, choice.usual, fewest, context_.gpu);
+  return choice;
 }
 
 }  // namespace snugrt::cuda

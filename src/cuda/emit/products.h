@@ -2,8 +2,12 @@
 
 #include <map>
 #include <span>
+#include <string>
+#include <tuple>
+#include <vector>
 
 #include "cuda/emit/context.h"
+#include "cuda/emit/product_ladder.h"
 #include "cuda/emit/tuner.h"
 
 // MatMul and Conv on tensor cores.
@@ -19,12 +23,22 @@ class Products {
 
   bool covers(std::size_t position) const { return products_.contains(position); }
   /// The steps of kernels[position], which it covers.
-  Steps emit(std::size_t position) const;
+  Steps emit(std::size_t position);
 
  private:
+  struct Choice {
+    Tactic usual;
+    std::vector<Rung> above;
+    std::vector<Rung> below;
+  };
+
+  const Choice& choose(const Product& product);
+
   Context& context_;
   std::map<std::size_t, Product> products_;  ///< By position.
   TunedTactics tuned_;
+  /// By problem, and its fewest and most rows.
+  std::map<std::tuple<std::string, std::int64_t, std::int64_t>, Choice> choices_;
 };
 
 }  // namespace snugrt::cuda

@@ -116,7 +116,7 @@ class Target final : public compiler::Target {
   std::vector<Steps> emit(std::span<const Kernel> kernels, compiler::Emission& emission) override {
     Modules modules(gpu_);
     Context context{gpu_, emission, modules};
-    const Products products(context, kernels, tuning_);
+    Products products(context, kernels, tuning_);
     std::vector<Steps> steps;
     for (std::size_t i = 0; i < kernels.size(); ++i) {
       steps.push_back(products.covers(i) ? products.emit(i) : emit_kernel(context, kernels[i]));

@@ -6,6 +6,7 @@
 //   kRank                the spatial axes of a convolution; 0 for a matrix product
 //   kAAlongK, kBAlongK   whether the operand is contiguous along K, rather than along M or N
 //   kRunBatch            for how many rows at once a thread of the epilogue loads
+//   kRowConstants        whether some constant that the epilogue loads varies with the row
 #pragma once
 
 #include "ptx.cuh"
@@ -218,7 +219,7 @@ class Epilogue {
       typename P::Loads loads[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) loads[i] = ahead_[i];
-      if (kBatches > 1 && first + kBatch * kDown < rows_) load_batch<true, true>(first + kBatch * kDown);
+      if (kBatches > 1 && first + kBatch * kDown < rows_) load_batch<P::kRowConstants, true>(first + kBatch * kDown);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i, first += kDown) {
         float sums[P::kRun];

@@ -21,6 +21,7 @@ constexpr const char* kUsage = R"(usage: snugrt_kernels COMMAND [NAME=VALUE...]
   time    file=bench/kernels/layers.txt   lines of "model case [tactic]"; without a tactic,
           best=1 others=0 seed=1          the most promising ones, and a sample of the rest
           graph=250                       microseconds; from about 50000, the GPU's power limit shows
+          with=TEXT without=TEXT          only tactics that have, or lack, a field such as split
   fit     file=FILE rounds=3000           the cost model, to what `time` printed
 Each takes target=sm_90a. With dump=FOLDER, check and time only compile, and write the sources and cubins there.
 )";
@@ -44,7 +45,7 @@ class Options {
   std::map<std::string, std::string> values_{
       {"cases", "100"}, {"tactics", "4"}, {"seed", "1"},      {"file", "bench/kernels/layers.txt"},
       {"best", "1"},    {"others", "0"},  {"rounds", "3000"}, {"target", "sm_90a"},
-      {"dump", ""},     {"graph", "250"}};
+      {"dump", ""},     {"with", ""},     {"without", ""},    {"graph", "250"}};
 };
 
 std::vector<std::string> lines_of(const std::string& path) {
@@ -87,6 +88,12 @@ void add_listed_layers(Trials& trials, const Options& options) {
       continue;
     }
     std::vector<cuda::Tactic> tactics = ranked_tactics(layer->problem, trials.gpu());
+    std::erase_if(tactics, [&](const cuda::Tactic& tactic) {
+      const auto has = [&](const char* option) {
+        return to_string(tactic).find(options.text(option)) != std::string::npos;
+      };
+      return !has("with") || (!options.text("without").empty() && has("without"));
+    });
     for (int i = 0; i < options.number("best") + options.number("others") && !tactics.empty(); ++i) {
       const double chance = i < options.number("best") ? 0 : std::uniform_real_distribution<>()(random);
       const auto chosen =

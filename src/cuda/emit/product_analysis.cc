@@ -190,6 +190,15 @@ bool conv_fits_tma(Product& product, const compiler::Emission& emission) {
          std::ranges::all_of(product.axes, [&](ConvAxis& axis) { return fit_im2col(axis, rank, emission); });
 }
 
+/// With a wider halo, a patch holds more than its taps read one by one.
+bool can_read_patches(const Product& product) {
+  constexpr std::int64_t kWidestHalo = 12;
+  return product.axes.size() == 2 && product.k.is_constant() && !is_one(product.taps()) &&
+         std::ranges::all_of(product.axes, [](const ConvAxis& axis) {
+           return axis.stride == 1 && sym::proves_less_equal((axis.taps - 1) * axis.dilation, kWidestHalo);
+         });
+}
+
 int effort_of(ir::Op op) {
   using enum ir::Op;
   if (op == Div || op == Exp || op == Sqrt || op == Rsqrt || op == Sigmoid) return 6;
@@ -248,6 +257,12 @@ ProductProblem describe(Product& product, const Context& context) {
   problem.fits_tma = problem.type != Operand::F32 && a.fits_tma && b.fits_tma && sym::proves_less(0, product.k) &&
                      (!problem.exact_depth || product.k.is_constant()) &&
                      (product.axes.empty() || conv_fits_tma(product, context.emission));
+  if (problem.fits_tma && can_read_patches(product)) {
+    std::ranges::transform(product.axes, problem.patch.begin(), [&](const ConvAxis& axis) {
+      const std::int64_t taps = hinted(axis.taps);
+      return PatchAxis{hinted(axis.output), static_cast<int>(taps), static_cast<int>((taps - 1) * axis.dilation)};
+    });
+  }
   describe_epilogue(product, problem);
   return problem;
 }

@@ -37,7 +37,7 @@ class Estimate {
         row_(tactic.tile_k * bytes_of(problem.type)),
         steps_(static_cast<double>(steps_of(tactic, problem))),
         rows_(static_cast<double>(std::min<std::int64_t>(problem.m, tactic.tile_m))),
-        blocks_(static_cast<double>(problem.groups) * count(problem.m, tactic.tile_m * tactic.cluster_m) *
+        blocks_(static_cast<double>(problem.groups) * count(tiles_down(tactic, problem), tactic.cluster_m) *
                 count(problem.n, tactic.tile_n * tactic.cluster_n) * tactic.cluster()) {
     const double mean = blocks_ / usable_multiprocessors(tactic, gpu);
     turns_ = std::max(1.0, mean + std::min(c_.rounding, 1.0) * (std::ceil(mean) - mean));
@@ -49,14 +49,12 @@ class Estimate {
     const bool leaves_room = tactic_.residents > std::ceil(turns_) && tactic_.persistent == 0;
     const double exposed = problem_.alone ? c_.lone_exposed_start : c_.exposed_start;
     const double start = (problem_.alone ? c_.lone_launch : c_.launch) + (leaves_room ? 0 : exposed) +
-                         (tactic_.cluster() > 1 ? c_.cluster_launch : 0) +
-                         (tactic_.early_launch != 0 ? 0 : c_.late_launch);
+                         (tactic_.cluster() > 1 ? c_.cluster_launch : 0);
     const bool starts_early = problem_.b.constant && (leaves_room || problem_.alone);
     const double early = starts_early ? std::min(tactic_.stages / steps_, 1.0) * together_ / turns_ : 0;
     const double gain = std::min(problem_.alone ? c_.lone_early_weights : c_.early_weights, 1.0);
     const double loop = steps_ * step(1 - gain * early);
-    const int workers =
-        tactic_.lends_registers != 0 ? tactic_.epilogue_warps : tactic_.threads() / 32 - tactic_.loaders;
+    const int workers = tactic_.threads() / 32 - tactic_.loaders;
     const double tail = handover() + epilogue(workers);
 
     double work = 0;
@@ -74,20 +72,31 @@ class Estimate {
  private:
   /// One step of one block, when only the share `late` of its weights has yet to come.
   double step(double late) const {
-    const double a = rows_ * (row_ / c_.load_rate + (problem_.rank > 0 ? c_.pixel_per_row : c_.load_per_row));
-    const double b = tactic_.tile_n * (row_ / c_.load_rate + c_.load_per_row) * late;
-    const auto share = [&](int sharers) { return sharers > 1 ? c_.multicast_share : 1; };
-    const double from_l2 = row_ * (rows_ * share(tactic_.cluster_n) + tactic_.tile_n * late * share(tactic_.cluster_m));
-    const double l2 = from_l2 * std::min(blocks_ / gpu_.multiprocessors, 1.0) * 132 / c_.l2_rate;
+    const auto [patch_rows, patch_columns] = patch_extents(tactic_, problem_);
+    const double taps = tactic_.stage_taps;
+    const double a_rows =
+        tactic_.patches != 0 ? patch_rows * patch_columns * taps / static_cast<double>(problem_.taps) : rows_;
+    const double b_rows = tactic_.tile_n * taps * late;
+    const double fetched_a = a_rows / tactic_.cluster_n;
+    const double fetched_b = b_rows / tactic_.cluster_m;
+    const double gathered = problem_.rank > 0 && tactic_.patches == 0 ? fetched_a : 0;
+    const double issue = (fetched_a + fetched_b) * c_.load_per_row + gathered * c_.pixel_per_row + copies();
+    const double arrival = (a_rows + b_rows) * row_ / c_.load_rate;
+    const double from_l2 = (fetched_a + fetched_b) * row_ * std::min(blocks_ / gpu_.multiprocessors, 1.0) * 132;
     const bool refills = steps_ > tactic_.stages || tactic_.persistent != 0;
     const double latency = refills ? (cold_ ? c_.cold_latency : c_.latency) / (tactic_.stages - 1) : 0;
-    return overlapped(c_.overlap, {math(), a + b + copies(), l2, std::max(latency, c_.step) / together_});
+    // Moving data also costs power, and so clock speed.
+    return overlapped(c_.overlap,
+                      {math() * taps, issue, arrival, from_l2 / c_.l2_rate, std::max(latency, c_.step) / together_}) +
+           c_.load_drag * arrival + c_.l2_drag * from_l2 / c_.l2_rate +
+           (tactic_.cluster_m * tactic_.cluster_n > 1 ? c_.multicast_step : 0);
   }
 
   double math() const {
     if (tactic_.wgmma != 0) {
       const double one = std::max(tactic_.tile_n / 2.0, c_.math_base + c_.math_per_column * tactic_.tile_n);
-      return c_.math * one * count(tactic_.tile_m, 64) * row_ / 32 + (tactic_.warps_m == 4 ? c_.lone_consumer : 0);
+      const double each = c_.math * one + c_.math_start + (tactic_.tile_m > 16 * tactic_.warps_m ? c_.second_slab : 0);
+      return each * count(tactic_.tile_m, 64) * row_ / 32 + (tactic_.warps_m == 4 ? c_.lone_consumer : 0);
     }
     // Multiply-adds a cycle. Each warp also reads its rows and columns of the stage, at 128 bytes a cycle.
     const int tensor_rate = (gpu_.capability == 80 || gpu_.capability == 90 ? 2048 : 1024) / bytes_of(problem_.type);
@@ -106,7 +115,8 @@ class Estimate {
   double handover() const {
     const double bytes = rows_ * tactic_.tile_n * (tactic_.half_staging != 0 ? 2 : 4);
     if (tactic_.wgmma == 0 || tactic_.split == 1) return c_.drain + bytes / c_.staging_rate;
-    return c_.drain + c_.exchange_latency + bytes / c_.exchange_rate + (tactic_.overlay != 0 ? c_.overlay_latency : 0);
+    return c_.drain + c_.exchange_latency + bytes * (tactic_.split - 1) / tactic_.split / c_.exchange_rate +
+           (tactic_.overlay != 0 ? c_.overlay_latency : 0);
   }
 
   double epilogue(int warps) const {

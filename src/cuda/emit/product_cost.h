@@ -11,22 +11,20 @@ namespace snugrt::cuda {
 // clang-format off
 #define SNUGRT_COST_CONSTANTS(X) \
   X(launch, 1930)                \
-  X(lone_launch, 1930)           \
+  X(lone_launch, 2400)           \
   X(lone_exposed_start, 50)      \
   X(cluster_launch, 52.8)        \
   X(exposed_start, 75.2)         \
-  X(late_launch, 44.4)           \
   X(block_start, 305)            \
-  X(math, 1.24)                  \
+  X(math, 1.05)                  \
   X(math_base, 20.7)             \
   X(math_per_column, 0.209)      \
   X(lone_consumer, 6)            \
   X(step, 89.7)                  \
-  X(load_rate, 435)              \
-  X(load_per_row, 0.0966)        \
-  X(pixel_per_row, 0.0472)       \
-  X(l2_rate, 6160)               \
-  X(multicast_share, 0.975)      \
+  X(load_rate, 70)               \
+  X(load_per_row, 1.5)           \
+  X(pixel_per_row, 2)            \
+  X(l2_rate, 5000)               \
   X(latency, 582)                \
   X(early_weights, 0.373)        \
   X(lone_early_weights, 0.8)     \
@@ -47,7 +45,12 @@ namespace snugrt::cuda {
   X(drain, 127)                  \
   X(overlap, 4.89)               \
   X(resident_overlap, 0.638)     \
-  X(rounding, 0.713)
+  X(rounding, 0.713)             \
+  X(math_start, 8)               \
+  X(second_slab, 4)              \
+  X(load_drag, 0.05)             \
+  X(l2_drag, 0.05)               \
+  X(multicast_step, 10)
 // clang-format on
 
 struct CostConstants {

@@ -60,14 +60,32 @@ std::optional<Value> with_aligned_windows(ir::Conv conv, Value x, Value weight, 
   Shape after(x.rank(), 0);
   after.back() = (multiple - channels % multiple) % multiple;
   if (!folds && after.back() == Expr(0)) return std::nullopt;
+  // Whole rows load faster than those with an end for TMA to fill in.
+  if (folds) after[last] = sym::round_up(weight.dim(last), stride) - weight.dim(last);
   weight = ops::pad(weight, before, after);
   if (folds) {
-    const Expr length = (type.shape[last] - 1 + sym::ceil_div(weight.dim(last), stride)) * stride;
+    const Expr length = (type.shape[last] - 1) * stride + weight.dim(last);
     before[last] = std::exchange(conv.window.pads_before.back(), 0);
     after[last] = length - before[last] - x.dim(last);
   }
   const std::array inputs{ops::pad(x, before, after), weight};
   return x.graph().add(std::move(conv), inputs, type);
+}
+
+/// Makes each `stride` rows of a narrow image into the channels of one, so that a window has fewer and longer rows.
+Value with_stacked_rows(ir::Conv conv, Value x, Value weight, const ir::TensorType& type, std::int64_t channels) {
+  const std::int64_t stride = std::exchange(conv.window.strides[0], 1);
+  const auto stack = [&](Value image, const Expr& rows, const Expr& pad) {
+    return ops::map(
+        x.graph(), x.dtype(), {image.dim(0), rows, image.dim(2), stride * channels}, [&](ops::Point& point) {
+          const ops::Index& at = point.at();
+          return point.load_or(image, {at[0], at[1] * stride + at[3] / channels - pad, at[2], at[3] % channels}, 0);
+        });
+  };
+  weight = stack(weight, sym::ceil_div(weight.dim(1), stride), 0);
+  x = stack(x, type.shape[1] - 1 + weight.dim(1), std::exchange(conv.window.pads_before[0], 0));
+  const std::optional<Value> aligned = with_aligned_windows(conv, x, weight, type, stride * channels);
+  return aligned ? *aligned : x.graph().add(std::move(conv), std::array{x, weight}, type);
 }
 
 /// How many neighbouring groups to treat as one, so that each is wide enough for TMA and fills a tile's columns.
@@ -115,6 +133,11 @@ std::optional<Value> legalize_conv(const ir::Conv& conv, std::span<const Value> 
   if (sym::product(weight.shape()) == weight.dim(0) * weight.dim(-1)) return std::nullopt;
   if (*channels * bit_width(x.dtype()) % 128 != 0 && takes_patches(conv, x, weight, type.shape)) {
     return patch_product(x, weight, type.shape);
+  }
+  const std::int64_t stride = conv.window.strides[0];
+  if (x.rank() == 4 && stride > 1 && conv.window.dilations[0] == 1 &&
+      stride * *channels * bit_width(x.dtype()) / 8 <= kNarrowPixelBytes) {
+    return with_stacked_rows(conv, x, weight, type, *channels);
   }
   return with_aligned_windows(conv, x, weight, type, *channels);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -14,6 +15,13 @@ struct OperandAccess {
   bool constant = false;
 };
 
+/// One axis of a convolution that can read its input in patches.
+struct PatchAxis {
+  std::int64_t output = 0;
+  int taps = 0;
+  int halo = 0;  ///< How much longer a patch is than its tile.
+};
+
 /// All that the choice of a tactic depends on: a MatMul or a Conv at the shapes to tune for.
 struct ProductProblem {
   Operand type = Operand::F16;
@@ -26,6 +34,8 @@ struct ProductProblem {
   OperandAccess a;
   OperandAccess b;
   bool fits_tma = false;
+  /// Height and width, for a 2-D convolution of unit stride. Otherwise zeros.
+  std::array<PatchAxis, 2> patch{};
   /// Grouped channels leave no zeros after them, so a tile's depth must divide k.
   bool exact_depth = false;
   /// The model rounds results to 16 bits, so the kernel may do so before its epilogue.

@@ -17,10 +17,13 @@ class ProductWriter {
       : product_(product),
         problem_(product.problem),
         tactic_(tactic),
-        layout_(shared_layout(tactic, problem_.type)),
+        layout_(shared_layout(tactic, problem_)),
         element_(bytes_of(problem_.type)),
         source_(context, fmt::format("{}_{}_{}x{}{}", problem_.rank > 0 ? "conv" : "matmul",
-                                     tactic.wgmma != 0 ? "wgmma" : "mma", tactic.tile_m, tactic.tile_n,
+                                     tactic.patches != 0 ? "patch"
+                                     : tactic.wgmma != 0 ? "wgmma"
+                                                         : "mma",
+                                     tactic.tile_m, tactic.tile_n,
                                      tactic.split > 1 ? fmt::format("_split{}", tactic.split) : "")) {}
 
   engine::Launch write() {
@@ -34,7 +37,7 @@ class ProductWriter {
             {"kAAlongK", problem_.a.along_k},
             {"kBAlongK", problem_.b.along_k},
             {"kRunBatch", tactic_.run_batch},
-{"kRowConstants", product_.row_constants}});
+            {"kRowConstants", product_.row_constants}});
     const std::string_view family = tactic_.wgmma != 0 ? "wgmma" : "mma";
     const std::string operands = tactic_.wgmma != 0 ? prepare_wgmma() : prepare_mma();
     source_.include(fmt::format("product_{}.cuh", family));
@@ -43,7 +46,7 @@ class ProductWriter {
     // As a parameter, the direction leaves equal layers one module.
     const std::int64_t a_bytes = problem_.groups * problem_.m * problem_.k * element_;
     const bool large = a_bytes > source_.context().gpu.l2_bytes / 8;
-    std::string sizes = integers({product_.groups, product_.m, product_.n, product_.k});
+    std::string sizes = integers({product_.groups, rows(), product_.n, product_.k});
     sizes += large ? source_.opaque_int32(product_.backwards ? 1 : 0) : "0";
     std::string axes;
     for (const ConvAxis& axis : product_.axes) {
@@ -70,8 +73,15 @@ class ProductWriter {
     return text;
   }
 
+  /// See product::PatchPlace.
+  Expr rows() const {
+    if (tactic_.patches == 0) return product_.m;
+    return product_.images * sym::round_up(product_.axes[0].output, tactic_.tile_m / kPatchWidth) *
+           sym::round_up(product_.axes[1].output, kPatchWidth);
+  }
+
   Expr clusters() const {
-    const Expr tiles = product_.groups * sym::ceil_div(product_.m, tactic_.tile_m * tactic_.cluster_m) *
+    const Expr tiles = product_.groups * sym::ceil_div(rows(), tactic_.tile_m * tactic_.cluster_m) *
                        sym::ceil_div(product_.n, tactic_.tile_n * tactic_.cluster_n);
     return tactic_.persistent != 0 ? sym::min(tiles, concurrent_clusters(tactic_, source_.context().gpu)) : tiles;
   }
@@ -96,16 +106,17 @@ class ProductWriter {
   }
 
   std::string prepare_wgmma() {
-    const Registers registers = registers_of(tactic_);
+    const auto [patch_rows, patch_columns] = patch_extents(tactic_, problem_);
     define({{"kConsumers", tactic_.warps_m / 4},
             {"kEpilogueWarps", tactic_.epilogue_warps},
             {"kLoaders", tactic_.loaders},
             {"kClusterM", tactic_.cluster_m},
             {"kClusterN", tactic_.cluster_n},
             {"kPersistent", tactic_.persistent},
-            {"kLaunchRegisters", registers.launch},
-            {"kConsumerRegisters", registers.consumer},
-            {"kOtherRegisters", registers.other},
+            {"kPatches", tactic_.patches},
+            {"kPatchRows", patch_rows},
+            {"kPatchColumns", patch_columns},
+            {"kStageTaps", tactic_.stage_taps},
             {"kStagingOffset", layout_.staging_offset},
             {"kBarrierOffset", layout_.barrier_offset},
             {"kHalfStaging", tactic_.half_staging},
@@ -113,8 +124,7 @@ class ProductWriter {
             {"kBConstant", problem_.b.constant},
             {"kABatched", product_.a.group != Expr(0)},
             {"kBBatched", product_.b.group != Expr(0)},
-            {"kSkipsTaps", problem_.rank > 0 && product_.axes[0].dilation > 1},
-            {"kEarlyLaunch", tactic_.early_launch}});
+            {"kSkipsTaps", problem_.rank > 0 && tactic_.patches == 0 && product_.axes[0].dilation > 1}});
     constants_ += wgmma_source("wgmma", {.type = problem_.type,
                                          .columns = tactic_.tile_n,
                                          .a_transposed = !problem_.a.along_k,
@@ -166,10 +176,13 @@ class ProductWriter {
     for (auto axis = product_.axes.rbegin(); axis != product_.axes.rend(); ++axis) {
       map.format.element_strides.at(map.extents.size()) = static_cast<int>(axis->stride);
       map.extents.push_back(axis->input);
+      if (tactic_.patches != 0) continue;
       map.lower_corner.push_back(-axis->pad);
       map.upper_corner.emplace_back(axis->upper_corner);
     }
     map.extents.push_back(product_.images);
+    if (const auto [rows, columns] = patch_extents(tactic_, problem_); rows > 0)
+      map.format.box = {tactic_.tile_k, columns, rows, 1};
     return map;
   }
 

@@ -30,8 +30,8 @@ constexpr std::array<std::pair<std::string_view, int Tactic::*>, 19> kFields{{
     {"persistent", &Tactic::persistent},
     {"overlay", &Tactic::overlay},
     {"half", &Tactic::half_staging},
-    {"early", &Tactic::early_launch},
-    {"lends", &Tactic::lends_registers},
+    {"patches", &Tactic::patches},
+    {"taps", &Tactic::stage_taps},
 }};
 
 constexpr int kMaxStages = 16;
@@ -43,37 +43,46 @@ int shared_limit(const Gpu& gpu, int residents) {
   return (gpu.shared_bytes + kSystemSharedBytes) / residents - kSystemSharedBytes;
 }
 
-/// Of one thread that multiplies.
-int sum_count(const Tactic& tactic) {
-  return std::max(tactic.tile_m, tactic.wgmma * 64) * tactic.tile_n / (32 * tactic.warps_m * tactic.warps_n);
+/// Each of a multiprocessor's four schedulers has 512 registers a lane.
+int register_limit(const Tactic& tactic) {
+  return std::min(512 / ceil_div(tactic.threads() / 32 * tactic.residents, 4) / 8 * 8, 255);
 }
 
 /// Whether a smaller tile would cover the extent just as well.
 bool oversized(int tile, std::int64_t extent, int smallest) { return tile > smallest && tile >= 2 * extent; }
 
+/// Enough that a patch is free whenever the stage that first needs the next one is.
+int patches_needed(const Tactic& tactic, const ProductProblem& problem) {
+  const std::int64_t steps_a_patch = problem.taps / tactic.stage_taps;
+  const std::int64_t needed = ceil_div<std::int64_t>(tactic.stages - 1, steps_a_patch) + 1;
+  return static_cast<int>(tactic.persistent != 0 ? needed
+                                                 : std::min(needed, steps_of(tactic, problem) / steps_a_patch));
+}
+
 /// Gives the tactic as many stages as fit and help, and says whether those are enough.
 bool fill_stages(Tactic& tactic, const ProductProblem& problem, const Gpu& gpu, int most) {
   const std::int64_t steps = tactic.persistent != 0 ? most : steps_of(tactic, problem);
   tactic.stages = static_cast<int>(std::clamp<std::int64_t>(steps + 1 - tactic.wgmma, 2, most));
-  const int fewest = std::min(tactic.stages, tactic.wgmma != 0 ? 3 : 2);
-  while (tactic.stages >= fewest && shared_layout(tactic, problem.type).total > shared_limit(gpu, tactic.residents)) {
-    --tactic.stages;
+  for (const int fewest = std::min(tactic.stages, tactic.wgmma != 0 ? 3 : 2); tactic.stages >= fewest;
+       --tactic.stages) {
+    if (tactic.patches != 0) tactic.patches = patches_needed(tactic, problem);
+    if (shared_layout(tactic, problem).total <= shared_limit(gpu, tactic.residents)) return true;
   }
-  return tactic.stages >= fewest;
+  return false;
 }
 
 /// Gives the epilogue as long a batch of loads as the registers allow, and says whether the tactic fits them.
 bool fill_run_batch(Tactic& tactic, const ProductProblem& problem) {
-  const int sums = sum_count(tactic);
-  const Registers registers = registers_of(tactic);
-  const int spare = registers.consumer - kSpareRegisters;
+  const int rows = tactic.wgmma != 0 ? round_up(tactic.tile_m, 64) : tactic.tile_m;
+  const int sums = rows * tactic.tile_n / (32 * tactic.warps_m * tactic.warps_n);
+  const int spare = register_limit(tactic) - kSpareRegisters;
   const int a_row = ceil_div(problem.loaded_bytes * problem.run, 4);
   const int columns = ceil_div(std::max(problem.column_bytes, 4) * problem.run, 4);
   // With one tile to a block, consumers hold a batch of loads while they multiply.
   const bool held = tactic.wgmma != 0 && tactic.persistent == 0;
   const auto fits = [&](int batch) {
     return sums + (held ? batch * a_row + columns : 0) <= spare &&
-           2 * batch * a_row + columns + 2 * problem.run <= registers.other - kSpareRegisters;
+           2 * batch * a_row + columns + 2 * problem.run <= spare;
   };
   // Heavy arithmetic hides latency by itself, and is slow to compile many times over.
   tactic.run_batch = problem.epilogue_effort > 12 || problem.loaded_bytes == 0 ? 2 : 8;
@@ -92,13 +101,19 @@ class WgmmaTactics {
     };
     while (tactic.tile_k * bytes_of(problem_.type) > 32 && too_deep()) tactic.tile_k /= 2;
 
-    for (const int tile_m : {16, 32, 64, 128, 192, 256}) {
-      for (const int tile_n : {16, 32, 48, 64, 96, 128, 160, 192, 256}) {
-        if (oversized(tile_m, problem_.m, 64) || oversized(tile_n, problem_.n, 16)) continue;
-        if (tile_m < 64 && !problem_.a.along_k) continue;
-        tactic.tile_m = tile_m;
+    for (const int height : {16, 32, 64, 128, 192, 256}) {
+      for (const int tile_n : {16, 32, 48, 64, 80, 96, 128, 160, 192, 256}) {
+        if (oversized(height, problem_.m, 64) || oversized(tile_n, problem_.n, 16)) continue;
+        if (height < 64 && !problem_.a.along_k) continue;
+        tactic.tile_m = height;
         tactic.tile_n = tile_n;
-        tactic.warps_m = tile_m == 256 ? 8 : 4 * ceil_div(tile_m, 64);
+        tactic.warps_m = height == 256 ? 8 : 4 * ceil_div(height, 64);
+        if (height >= 64 && problem_.patch[0].taps != 0) add_patched(tactic);
+        // A few rows of tiles share the rows evenly, which leaves the busiest block less to load.
+        if (height >= 64 && problem_.a.along_k && problem_.m > height) {
+          const auto even = round_up<std::int64_t>(ceil_div(problem_.m, ceil_div<std::int64_t>(problem_.m, height)), 8);
+          if (even > height - 32) tactic.tile_m = static_cast<int>(even);
+        }
         add_clusters(tactic);
       }
     }
@@ -106,11 +121,19 @@ class WgmmaTactics {
   }
 
  private:
+  void add_patched(Tactic tactic) {
+    tactic.patches = 1;
+    add_clusters(tactic);
+    tactic.stage_taps = problem_.patch[1].taps;
+    if (tactic.stage_taps > 1) add_clusters(tactic);
+  }
+
   void add_clusters(Tactic tactic) {
-    const std::int64_t down = ceil_div<std::int64_t>(problem_.m, tactic.tile_m);
+    const std::int64_t down = tiles_down(tactic, problem_);
     const std::int64_t across = ceil_div<std::int64_t>(problem_.n, tactic.tile_n);
     const std::int64_t tiles = down * across * problem_.groups;
-    const std::int64_t steps = steps_of(tactic, problem_);
+    const std::int64_t steps =
+        tactic.patches != 0 ? ceil_div<std::int64_t>(problem_.k, tactic.tile_k) : steps_of(tactic, problem_);
     for (const int split : {2, 3, 4, 6, 8}) {
       Tactic divided = tactic;
       divided.split = split;
@@ -121,6 +144,7 @@ class WgmmaTactics {
     const bool shares = tactic.tile_m * tactic.tile_n >= 128 * 64 && tactic.tile_k * bytes_of(problem_.type) == 128;
     for (const auto& [cluster_m, cluster_n] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
       if (cluster_m * cluster_n > 1 && (!shares || down < cluster_m || across % cluster_n != 0)) continue;
+      if (cluster_n > 1 && (tactic.patches != 0 || tactic.tile_m % 16 != 0)) continue;
       tactic.cluster_m = cluster_m;
       tactic.cluster_n = cluster_n;
       add_single(tactic);
@@ -160,14 +184,6 @@ class WgmmaTactics {
           break;
         }
       }
-    }
-    // The largest tiles can have a full team for the epilogue only this way.
-    tactic.residents = tactic.loaders = tactic.lends_registers = 1;
-    tactic.epilogue_warps = 7;
-    const Registers registers = registers_of(tactic);
-    const bool assembles = tactic.tile_n / 2 + kSpareRegisters <= registers.launch;  // ptxas asks it of each wgmma.
-    if (assembles && registers.consumer > registers.launch && registers.other >= 64 && complete(tactic)) {
-      tactics_.push_back(tactic);
     }
   }
 
@@ -229,11 +245,16 @@ std::string to_string(const ProductProblem& problem) {
   const auto access = [](const OperandAccess& operand) {
     return fmt::format("{}{}{}", operand.along_k ? "k" : "t", operand.vector, operand.constant ? "c" : "");
   };
+  const auto axis = [](const PatchAxis& patch) {
+    return fmt::format("{}+{}x{}", patch.output, patch.halo, patch.taps);
+  };
   return fmt::format(
-      "type={},g={},m={},n={},k={},taps={},rank={},a={},b={},flags={:d}{:d}{:d}{:d},epilogue={}/{}/{}/{}/{}",
+      "type={},g={},m={},n={},k={},taps={},rank={},patch={}/{},a={},b={},flags={:d}{:d}{:d}{:d},epilogue={}/{}/{}/{}/"
+      "{}",
       static_cast<int>(problem.type), problem.groups, problem.m, problem.n, problem.k, problem.taps, problem.rank,
-      access(problem.a), access(problem.b), problem.fits_tma, problem.exact_depth, problem.half_result, problem.alone,
-      problem.run, problem.loaded_bytes, problem.stored_bytes, problem.column_bytes, problem.epilogue_effort);
+      axis(problem.patch[0]), axis(problem.patch[1]), access(problem.a), access(problem.b), problem.fits_tma,
+      problem.exact_depth, problem.half_result, problem.alone, problem.run, problem.loaded_bytes, problem.stored_bytes,
+      problem.column_bytes, problem.epilogue_effort);
 }
 
 std::string to_string(const Tactic& tactic) {
@@ -254,38 +275,47 @@ std::optional<Tactic> parse_tactic(std::string_view text) {
   return text.empty() ? std::optional(tactic) : std::nullopt;
 }
 
-SharedLayout shared_layout(const Tactic& tactic, Operand type) {
-  const int row = tactic.tile_k * bytes_of(type);
-  SharedLayout layout;
+SharedLayout shared_layout(const Tactic& tactic, const ProductProblem& problem) {
+  const int row = tactic.tile_k * bytes_of(problem.type);
   if (tactic.wgmma == 0) {
-    layout.stage = (tactic.tile_m + tactic.tile_n) * row;
-    layout.total = std::max(tactic.stages * layout.stage, tactic.split * tactic.tile_m * tactic.tile_n * 4);
-    return layout;
+    return {.total = std::max(tactic.stages * (tactic.tile_m + tactic.tile_n) * row,
+                              tactic.split * tactic.tile_m * tactic.tile_n * 4)};
   }
-  layout.stage = round_up(tactic.tile_m * row, 1024) + round_up(tactic.tile_n * row, 1024);
+  const auto space = [&](int rows) { return round_up(rows * row, 1024); };
+  const auto [patch_rows, patch_columns] = patch_extents(tactic, problem);
+  const int stage =
+      tactic.patches != 0 ? tactic.stage_taps * space(tactic.tile_n) : space(tactic.tile_m) + space(tactic.tile_n);
+  const int operands = tactic.stages * stage + tactic.patches * space(patch_rows * patch_columns);
   const int staging = tactic.half_staging != 0
-                          ? tactic.tile_m * (tactic.tile_n * 2 + 16)
+                          ? round_up(tactic.tile_m, 16) * (tactic.tile_n * 2 + 16)
                           : tactic.split * round_up(ceil_div(tactic.tile_m, tactic.split), 2) * tactic.tile_n * 4;
-  layout.staging_offset = tactic.overlay != 0 ? 0 : tactic.stages * layout.stage;
-  // A wgmma reads 64 rows even of a lower tile.
-  const int read = (tactic.stages - 1) * layout.stage + std::max(layout.stage, 64 * row);
-  layout.barrier_offset = std::max(read, layout.staging_offset + staging);
+  // A wgmma reads 64 rows, even past the tile.
+  const int read = tactic.patches != 0 ? 0 : operands - stage + round_up(tactic.tile_m, 64) * row;
+  SharedLayout layout{.staging_offset = tactic.overlay != 0 ? 0 : operands};
+  layout.barrier_offset = std::max({operands, read, layout.staging_offset + staging});
   layout.total = layout.barrier_offset + 8 * (2 * tactic.stages + 2);
   return layout;
 }
 
-Registers registers_of(const Tactic& tactic) {
-  // Each of a multiprocessor's four schedulers has 512 registers a lane, and one warp of each warpgroup.
-  const int warps = tactic.threads() / 32;
-  const int launch = std::min(512 / ceil_div(warps * tactic.residents, 4) / 8 * 8, 255);
-  if (tactic.lends_registers == 0) return {launch, launch, launch};
-  const int consumer = round_up(sum_count(tactic) + kSpareRegisters + 8, 8);
-  return {launch, consumer, (launch * warps - consumer * tactic.warps_m) / (warps - tactic.warps_m) / 8 * 8};
+std::array<int, 2> patch_extents(const Tactic& tactic, const ProductProblem& problem) {
+  if (tactic.patches == 0) return {};
+  return {tactic.tile_m / kPatchWidth + problem.patch[0].halo, kPatchWidth + problem.patch[1].halo};
+}
+
+std::int64_t tiles_down(const Tactic& tactic, const ProductProblem& problem) {
+  if (tactic.patches == 0) return ceil_div<std::int64_t>(problem.m, tactic.tile_m);
+  const std::int64_t height = problem.patch[0].output;
+  const std::int64_t width = problem.patch[1].output;
+  return ceil_div(problem.m * ceil_div<std::int64_t>(height, tactic.tile_m / kPatchWidth) *
+                      ceil_div<std::int64_t>(width, kPatchWidth),
+                  height * width);
 }
 
 std::int64_t steps_of(const Tactic& tactic, const ProductProblem& problem) {
   if (tactic.wgmma == 0) return ceil_div<std::int64_t>(problem.k * problem.taps, tactic.tile_k);
-  return ceil_div<std::int64_t>(ceil_div<std::int64_t>(problem.k, tactic.tile_k) * problem.taps, tactic.split);
+  const auto parts = ceil_div<std::int64_t>(problem.k, tactic.tile_k);
+  if (tactic.patches != 0) return ceil_div<std::int64_t>(parts, tactic.split) * problem.taps / tactic.stage_taps;
+  return ceil_div<std::int64_t>(parts * problem.taps, tactic.split);
 }
 
 std::vector<Tactic> tactics_for(const ProductProblem& problem, const Gpu& gpu) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -33,8 +34,8 @@ struct Tactic {
   int persistent = 0;
   int overlay = 0;
   int half_staging = 0;
-  int early_launch = 0;
-  int lends_registers = 0;  ///< The other warps give consumers some of their registers.
+  int patches = 0;
+  int stage_taps = 1;
 
   int threads() const { return 32 * (warps_m * warps_n * (wgmma != 0 ? 1 : split) + epilogue_warps + loaders); }
   int cluster() const { return wgmma != 0 ? cluster_m * cluster_n * split : 1; }
@@ -47,23 +48,20 @@ std::optional<Tactic> parse_tactic(std::string_view text);
 
 /// A block's shared memory, in bytes.
 struct SharedLayout {
-  int stage = 0;
   int staging_offset = 0;
   int barrier_offset = 0;
   int total = 0;
 };
 
-SharedLayout shared_layout(const Tactic& tactic, Operand type);
+SharedLayout shared_layout(const Tactic& tactic, const ProductProblem& problem);
 
-/// The registers of each thread, once any have been lent.
-struct Registers {
-  int launch = 0;
-  int consumer = 0;
-  int other = 0;
-};
+/// The width of a tile that reads patches, in pixels.
+inline constexpr int kPatchWidth = 8;
+/// The rows and columns of one patch.
+std::array<int, 2> patch_extents(const Tactic& tactic, const ProductProblem& problem);
 
-Registers registers_of(const Tactic& tactic);
-
+/// How many tiles cover the rows.
+std::int64_t tiles_down(const Tactic& tactic, const ProductProblem& problem);
 /// How many steps along K one block takes for one tile.
 std::int64_t steps_of(const Tactic& tactic, const ProductProblem& problem);
 

@@ -166,15 +166,28 @@ struct HalfStaging {
   }
 };
 
-/// One of kThreads threads that run the hook over the first `rows` (at most kRows) staged rows, which start at `tile`.
+/// Which of the product's rows the first `count` staged rows are, if they start `top` rows into the tile at `m`.
+struct PlainRows {
+  int count, first;
+
+  template <int kRank>
+  __device__ __forceinline__ PlainRows(const Window<kRank>&, int m, int top, int staged)
+      : count(staged), first(m + top) {}
+
+  __device__ __forceinline__ bool has(int row) const { return row < count; }
+  /// For a row that it lacks, this gives one that is safe to load.
+  __device__ __forceinline__ int operator[](int row) const { return first + least(row, count - 1); }
+};
+
+/// One of kThreads threads that run the hook over at most kRows staged rows of a tile.
 /// It keeps to one run of columns, so that what depends on the column alone is loaded once, and its loads go a batch
 /// ahead of their use. Call load_constants(), load() and finish() in turn, each as early as its inputs allow.
-template <typename P, typename Staging, int kRows, int kThreads>
+template <typename P, typename Staging, typename Rows, int kRows, int kThreads>
 class Epilogue {
  public:
-  __device__ __forceinline__ Epilogue(const P& p, const Tile& tile, int rows, u32 thread)
+  __device__ __forceinline__ Epilogue(const P& p, const Tile& tile, const Rows& rows, u32 thread)
       : p_(p), tile_(tile), rows_(rows), top_(thread / kAcross), column_(thread % kAcross * P::kRun) {
-    columns_ = top_ < least(kDown, rows) ? least(P::kTileN, p.sizes.n - tile.n) : 0;
+    columns_ = top_ < least(kDown, rows.count) ? least(P::kTileN, p.sizes.n - tile.n) : 0;
     if constexpr (P::kRank > 0) tile_ = {0, tile.m, tile.g * p.sizes.n + tile.n};
   }
 
@@ -206,7 +219,7 @@ class Epilogue {
   __device__ __forceinline__ void load_batch(int first) {
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const int m = tile_.m + least(first + i * kDown, rows_ - 1);
+      const int m = rows_[first + i * kDown];
       if constexpr (kConstants) p_.hook.load_constants(ahead_[i], tile_.g, m, tile_.n + column_);
       if constexpr (kOthers) p_.hook.load(ahead_[i], tile_.g, m, tile_.n + column_);
     }
@@ -219,19 +232,21 @@ class Epilogue {
       typename P::Loads loads[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) loads[i] = ahead_[i];
-      if (kBatches > 1 && first + kBatch * kDown < rows_) load_batch<P::kRowConstants, true>(first + kBatch * kDown);
+      if (kBatches > 1 && first + kBatch * kDown < rows_.count)
+        load_batch<P::kRowConstants, true>(first + kBatch * kDown);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i, first += kDown) {
         float sums[P::kRun];
         Staging::read(staging, least(first, kRows - 1), column_, sums);
-        if (first < rows_) p_.hook.finish(loads[i], sums, tile_.g, tile_.m + first, tile_.n + column_);
+        if (rows_.has(first)) p_.hook.finish(loads[i], sums, tile_.g, rows_[first], tile_.n + column_);
       }
-    } while (kBatches > 1 && first < rows_);
+    } while (kBatches > 1 && first < rows_.count);
   }
 
   const P& p_;
   Tile tile_;
-  int rows_, top_, column_, columns_;
+  Rows rows_;
+  int top_, column_, columns_;
   typename P::Loads ahead_[kBatch];
 };
 

@@ -287,7 +287,8 @@ __device__ __forceinline__ void run_mma(const Sizes& sizes, const Window<Constan
 
   __syncthreads();
   sums.template stage<Staging>(mma_shared);
-  Epilogue<P, Staging, P::kTileM, A::kThreads> epilogue(p, tile, least(P::kTileM, sizes.m - tile.m), threadIdx.x);
+  const PlainRows rows(window, tile.m, 0, least(P::kTileM, sizes.m - tile.m));
+  Epilogue<P, Staging, PlainRows, P::kTileM, A::kThreads> epilogue(p, tile, rows, threadIdx.x);
   epilogue.load_constants();
   epilogue.load();
   __syncthreads();

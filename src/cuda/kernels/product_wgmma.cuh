@@ -7,10 +7,11 @@
 //   kClusterM, kClusterN    the blocks of a cluster take neighbouring tiles, and each loads a part of what they share.
 //                           Or, with kSplit > 1, they take one tile and divide its K.
 //   kPersistent             a block may get several tiles
-//   kLaunchRegisters, kConsumerRegisters, kOtherRegisters   if they differ, consumers take registers from the other
-//                           warps, and leave them the whole epilogue
+//   kPatches                0, or how many patches of the input a convolution keeps. A tile is then a block of pixels,
+//                           kPatchWidth wide, and all its taps read one patch of kPatchRows x kPatchColumns.
+//   kStageTaps              with patches, a stage holds no A, but the weights of this many taps
 //   kStagingOffset, kBarrierOffset   in shared memory. At 0, the staging overlays the stages.
-//   kHalfStaging, kAConstant, kBConstant, kABatched, kBBatched, kSkipsTaps, kEarlyLaunch
+//   kHalfStaging, kAConstant, kBConstant, kABatched, kBBatched, kSkipsTaps
 //   wgmma()                 see cuda/emit/wgmma_source.h
 #pragma once
 
@@ -26,20 +27,19 @@ __device__ __forceinline__ void load_operands(const WgmmaBlock<P>& block, const 
   using B = typename WgmmaBlock<P>::B;
   constexpr bool kWaits = (kLoadsA && !P::kAConstant) || (kLoadsB && !P::kBConstant);
   constexpr bool kPrefetches = kLoadsB && !kWaits && P::kBAlongK && !P::kPersistent;
-  constexpr int kPrefetchSteps = ceil_div(96 * 1024, B::kBytes);
+  constexpr int kPrefetchSteps = ceil_div(96 * 1024, P::kStageTaps * B::kBytes);
   const P& p = block.p;
   const int a_share = block.rank() / P::kClusterM % P::kClusterN;
   const int b_share = block.rank() % P::kClusterM;
 
   Ring<P::kStages> ring;
+  Ring<greatest(P::kPatches, 1)> patches;
   block.for_each_job([&](const Job& job, bool) {
     const Tile& tile = job.tile;
     int corner[greatest(P::kRank, 1)];
-    const int image = p.window.locate(tile.m + a_share * A::kShare, corner);
+    const int image = block.locate(tile.m + a_share * A::kShare, corner);
     const int n = tile.n + (P::kRank > 0 ? tile.g * p.sizes.n : 0);
-    const auto tap_of = [&](u32 step) -> int { return P::kRank > 0 ? step / block.steps_a_tap() : 0; };
-    const auto k_of = [&](int step) -> int { return (step - tap_of(step) * block.steps_a_tap()) * P::kTileK; };
-    const auto plane_of = [&](int step) { return P::kRank == 0 && P::kBBatched ? tile.g : tap_of(step); };
+    const auto plane_of = [&](int step) { return P::kRank == 0 && P::kBBatched ? tile.g : block.tap_of(step); };
     if constexpr (kWaits) wait_for_previous_kernel();
 
 #pragma unroll 1
@@ -49,22 +49,37 @@ __device__ __forceinline__ void load_operands(const WgmmaBlock<P>& block, const 
         int ahead = step + tile.m / (P::kTileM * P::kClusterM);
 #pragma unroll 1
         for (int i = 0; i < kPrefetchSteps && ahead < job.end; ++i, ahead += block.order.down) {
-          prefetch_box(b, k_of(ahead), n + b_share * B::kShare, plane_of(ahead));
+#pragma unroll
+          for (int tap = 0; tap < P::kStageTaps; ++tap) {
+            prefetch_box(b, block.k_of(ahead), n + b_share * B::kShare, plane_of(ahead) + tap);
+          }
         }
       }
+      const int k = block.k_of(step);
+      const int tap = block.tap_of(step);
       const u32 stage = block.base + ring.stage * block.kStageBytes;
       const u32 full = block.full(ring.stage);
+      const int a_bytes = P::kPatches == 0 ? A::kBytes : tap == 0 ? block.kPatchBytes : 0;
       barrier_wait(block.empty(ring.stage), ring.parity ^ 1);
-      barrier_arrive_expecting(full, kLoadsA * A::kBytes + kLoadsB * B::kBytes);
+      barrier_arrive_expecting(full, kLoadsA * a_bytes + kLoadsB * P::kStageTaps * B::kBytes);
       if constexpr (kLoadsA && P::kRank == 0) {
-        A::load(stage, a, full, a_share, tile.m, k_of(step), P::kABatched ? tile.g : 0);
+        A::load(stage, a, full, a_share, tile.m, k, P::kABatched ? tile.g : 0);
+      } else if constexpr (kLoadsA && P::kPatches > 0) {
+        // There are so many patches that the last stage to read this one has been released.
+        if (tap == 0) {
+          load_box(block.patch(patches.stage), a, full, tile.g * p.sizes.k + k, corner[1], corner[0], image);
+          patches.advance();
+        }
       } else if constexpr (kLoadsA) {
         unsigned short offset[P::kRank];
-        p.window.tap_offset(tap_of(step), offset);
-        load_pixels<P::kClusterN>(stage + a_share * A::kShare * A::kRowBytes, a, full, tile.g * p.sizes.k + k_of(step),
-                                  image, corner, offset);
+        p.window.tap_offset(tap, offset);
+        load_pixels<P::kClusterN>(stage + a_share * A::kShare * A::kRowBytes, a, full, tile.g * p.sizes.k + k, image,
+                                  corner, offset);
       }
-      if constexpr (kLoadsB) B::load(stage + A::kSpace, b, full, b_share, n, k_of(step), plane_of(step));
+#pragma unroll
+      for (int i = 0; kLoadsB && i < P::kStageTaps; ++i) {
+        B::load(stage + block.kASpace + i * B::kSpace, b, full, b_share, n, k, plane_of(step) + i);
+      }
     }
   });
 
@@ -100,25 +115,8 @@ class WgmmaWorker {
       });
     }
     finish<Block::kConsumerWarps + P::kEpilogueWarps>(last_job.tile, threadIdx.x, [&] {
-      if constexpr (!P::kEarlyLaunch) allow_next_kernel();
+      allow_next_kernel();
       if (!P::kPersistent && consumer) multiply(last_job);
-    });
-  }
-
-  /// The two halves of run(), for warps that never change roles.
-  __device__ __forceinline__ void multiply_all() {
-    block_.for_each_job([&](const Job& job, bool) {
-      multiply(job);
-      parity_ ^= 1;
-    });
-  }
-  __device__ __forceinline__ void finish_all() {
-    block_.for_each_job([&](const Job& job, bool last) {
-      finish<P::kEpilogueWarps>(job.tile, threadIdx.x - Block::kConsumerWarps * 32, [&] {
-        if (last) allow_next_kernel();
-      });
-      barrier_arrive(block_.staging_empty());
-      parity_ ^= 1;
     });
   }
 
@@ -127,7 +125,9 @@ class WgmmaWorker {
   using A = typename Block::A;
   using B = typename Block::B;
   static constexpr int kSlabs = ceil_div(P::kTileM, 64 * P::kConsumers);  // Of 64 rows, for each consumer.
-  static constexpr int kSlabBytes = 64 * P::kTileK * A::kElement;
+  /// From one group of eight rows to the next. In a patch, each group is a row of pixels.
+  static constexpr int kGroupBytes = (P::kPatches > 0 ? P::kPatchColumns : 8) * P::kTileK * A::kElement;
+  static constexpr int kSlabBytes = 8 * kGroupBytes;
   /// With split K, each block of the cluster finishes this many of the tile's rows.
   static constexpr int kOwnRows = round_up(ceil_div(P::kTileM, P::kSplit), 2);
   using Floats = FloatStaging<kOwnRows, P::kTileN, P::kSplit>;
@@ -143,22 +143,41 @@ class WgmmaWorker {
     }
   }
 
+  /// How far A lies from the first stage or patch, for a tap of the present stage.
+  __device__ __forceinline__ u32 a_offset(int tap) const {
+    if constexpr (P::kPatches == 0) {
+      return ring_.stage * Block::kStageBytes;
+    } else {
+      int offset[2];
+      block_.p.window.tap_offset(tap, offset);
+      return patches_.stage * Block::kPatchSpace + offset[0] * kGroupBytes + offset[1] * A::kRowBytes;
+    }
+  }
+
   __device__ __forceinline__ void accumulate(Sums& sums, int steps) {
-    const u64 a = A::descriptor(block_.base + warp_ / 4 * kSlabs * kSlabBytes);
-    const u64 b = B::descriptor(block_.base + A::kSpace);
+    const u32 first = (P::kPatches > 0 ? block_.patch(0) : block_.base) + warp_ / 4 * kSlabs * kSlabBytes;
+    const u64 a = P::kPatches > 0 ? matrix_descriptor<A::kRowBytes>(first, 16, kGroupBytes) : A::descriptor(first);
+    const u64 b = B::descriptor(block_.base + Block::kASpace);
     int previous = 0;
     int step = 0;
+    int tap = 0;
 #pragma unroll 1
     do {
       const u32 stage = ring_.stage * (Block::kStageBytes / 16);
+      u32 sources[P::kStageTaps];
+#pragma unroll
+      for (int i = 0; i < P::kStageTaps; ++i) sources[i] = a_offset(tap + i) / 16;
       barrier_wait(block_.full(ring_.stage), ring_.parity);
       wgmma_fence();
 #pragma unroll
-      for (int k = 0; k < P::kTileK * A::kElement / 32; ++k) {
+      for (int i = 0; i < P::kStageTaps; ++i) {
 #pragma unroll
-        for (int slab = 0; slab < kSlabs; ++slab) {
-          P::wgmma(sums[slab], advance_descriptor(a, stage + (slab * kSlabBytes + k * A::kStepBytes) / 16),
-                   advance_descriptor(b, stage + k * B::kStepBytes / 16), k > 0 || step > 0);
+        for (int k = 0; k < P::kTileK * A::kElement / 32; ++k) {
+#pragma unroll
+          for (int slab = 0; slab < kSlabs; ++slab) {
+            P::wgmma(sums[slab], advance_descriptor(a, sources[i] + (slab * kSlabBytes + k * A::kStepBytes) / 16),
+                     advance_descriptor(b, stage + (i * B::kSpace + k * B::kStepBytes) / 16), i + k > 0 || step > 0);
+          }
         }
       }
       wgmma_commit();
@@ -166,6 +185,10 @@ class WgmmaWorker {
       if (step > 0) release(previous);
       previous = ring_.stage;
       ring_.advance();
+      if (P::kPatches > 0 && (tap += P::kStageTaps) == block_.p.window.taps()) {
+        tap = 0;
+        patches_.advance();
+      }
     } while (++step < steps);
     wgmma_wait<0>();
 #pragma unroll
@@ -194,7 +217,7 @@ class WgmmaWorker {
     for (int slab = 0; slab < kSlabs; ++slab) {
       stage_sums(sums[slab], (warp_ / 4 * kSlabs + slab) * 64 + warp_ % 4 * 16, block_.rows_of(job.tile));
     }
-    if constexpr (P::kSplit == 1) barrier_arrive(block_.staging_full());
+    barrier_arrive(block_.staging_full());
   }
 
   /// Hands a warp's 16 rows, from `top`, to the epilogue: with split K, that of the block that owns each row.
@@ -213,16 +236,21 @@ class WgmmaWorker {
       for (int half = 0; half < 2; ++half) {
         const u32 row = top + 8 * half + lane / 4;
         if (static_cast<int>(row) >= rows) continue;
+        const u32 slice = P::kSplit > 1 ? block_.rank() : 0;
+        const u32 owner = P::kSplit > 1 ? row / kOwnRows : 0;
+        const auto for_each_group = [&](auto store) {
 #pragma unroll
-        for (int group = 0; group < P::kTileN / 16; ++group) {
-          const u32 offset = P::kStagingOffset + Floats::offset(row % kOwnRows, group, lane % 4);
-          const float4 value = Floats::row_of(&sums[8 * group], half);
-          if constexpr (P::kSplit == 1) {
-            *reinterpret_cast<float4*>(block_.shared + offset) = value;
-          } else {
-            store_in_block(address_in_block(block_.base, row / kOwnRows) + block_.rank() * Floats::kSliceBytes + offset,
-                           address_in_block(block_.staging_full(), row / kOwnRows), value);
+          for (int group = 0; group < P::kTileN / 16; ++group) {
+            store(P::kStagingOffset + slice * Floats::kSliceBytes + Floats::offset(row % kOwnRows, group, lane % 4),
+                  Floats::row_of(&sums[8 * group], half));
           }
+        };
+        if (owner == slice) {
+          for_each_group([&](u32 offset, float4 value) { *reinterpret_cast<float4*>(block_.shared + offset) = value; });
+        } else {
+          const u32 base = address_in_block(block_.base, owner);
+          const u32 barrier = address_in_block(block_.staging_full(), owner);
+          for_each_group([&](u32 offset, float4 value) { store_in_block(base + offset, barrier, value); });
         }
       }
     }
@@ -230,16 +258,16 @@ class WgmmaWorker {
 
   /// Runs the epilogue as one thread of kWarps warps, and calls `meanwhile` while its first loads are in flight.
   template <int kWarps, typename Meanwhile>
-  __device__ __forceinline__ void finish(Tile tile, int thread, Meanwhile meanwhile) const {
-    int rows = block_.rows_of(tile);
-    if constexpr (P::kSplit > 1) {
-      const int top = block_.rank() * kOwnRows;
-      tile.m += top;
-      rows = greatest(least(rows - top, kOwnRows), 0);
-      if (thread == 0) barrier_arrive_expecting(block_.staging_full(), rows * P::kTileN * 4 * P::kSplit);
+  __device__ __forceinline__ void finish(const Tile& tile, int thread, Meanwhile meanwhile) const {
+    const int top = P::kSplit > 1 ? block_.rank() * kOwnRows : 0;
+    const int count = greatest(least(block_.rows_of(tile) - top, kOwnRows), 0);
+    if (P::kSplit > 1 && thread == 0) {
+      barrier_arrive_expecting(block_.staging_full(), count * P::kTileN * 4 * (P::kSplit - 1));
     }
     using Staging = Either<P::kHalfStaging, Halves, Floats>;
-    Epilogue<P, Staging, kOwnRows, kWarps * 32> epilogue(block_.p, tile, rows, thread);
+    using Rows = Either<(P::kPatches > 0), PatchRows<P::kTileM>, PlainRows>;
+    const Rows rows(block_.p.window, tile.m, top, count);
+    Epilogue<P, Staging, Rows, kOwnRows, kWarps * 32> epilogue(block_.p, tile, rows, thread);
     epilogue.load_constants();
     wait_for_previous_kernel();
     epilogue.load();
@@ -252,6 +280,7 @@ class WgmmaWorker {
   const Block& block_;
   int warp_;
   Ring<P::kStages> ring_;
+  Ring<greatest(P::kPatches, 1)> patches_;
   int parity_ = 0;  ///< Of the staging's barriers, for the present tile.
 };
 
@@ -264,7 +293,6 @@ __device__ __forceinline__ void run_wgmma(const Sizes& sizes, const Window<Const
   const WgmmaBlock<P> block{p, wgmma_shared};
   constexpr int kFirstLoader = 4 * P::kConsumers + P::kEpilogueWarps;
 
-  if constexpr (P::kEarlyLaunch) allow_next_kernel();
   const int warp = warp_index();
   if (warp == kFirstLoader && elect_one()) {
     prefetch_map(a);
@@ -274,17 +302,8 @@ __device__ __forceinline__ void run_wgmma(const Sizes& sizes, const Window<Const
   __syncthreads();
   if constexpr (WgmmaBlock<P>::kCluster > 1) cluster_sync_after_init();
 
-  constexpr bool kKeepsRoles = P::kConsumerRegisters != P::kLaunchRegisters;
-  if constexpr (kKeepsRoles) {
-    if (warp < 4 * P::kConsumers) {
-      set_registers<P::kLaunchRegisters, P::kConsumerRegisters>();
-      return WgmmaWorker<P>(block, warp).multiply_all();
-    }
-    set_registers<P::kLaunchRegisters, P::kOtherRegisters>();
-  }
   if (warp < kFirstLoader) {
-    if constexpr (kKeepsRoles) WgmmaWorker<P>(block, warp).finish_all();
-    if constexpr (!kKeepsRoles) WgmmaWorker<P>(block, warp).run();
+    WgmmaWorker<P>(block, warp).run();
   } else if (warp == kFirstLoader) {
     if (elect_one()) load_operands<true, P::kLoaders == 1>(block, a, b);
   } else if constexpr (P::kLoaders == 2) {

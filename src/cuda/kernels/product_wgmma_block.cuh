@@ -39,7 +39,52 @@ struct StagedOperand {
   }
 };
 
-/// A tile and the steps along K that a block takes for it. Each tap has ceil(k / kTileK) steps.
+constexpr int kPatchWidth = 8;
+
+/// With patches, Sizes::m counts the pixels of whole tiles. This is the first output pixel of the tile that starts at
+/// `m`.
+template <int kTileM>
+struct PatchPlace {
+  static constexpr int kHeight = kTileM / kPatchWidth;
+  int image, y, x;
+
+  __device__ __forceinline__ PatchPlace(const Window<2>& window, u32 m) {
+    const u32 down = ceil_div(window.axes[0].output, kHeight);
+    const u32 across = ceil_div(window.axes[1].output, kPatchWidth);
+    x = m / kTileM % across * kPatchWidth;
+    y = m / kTileM / across % down * kHeight;
+    image = m / kTileM / across / down;
+  }
+};
+
+/// As PlainRows, for a block of pixels that may reach over the image's edges.
+template <int kTileM>
+class PatchRows {
+ public:
+  __device__ __forceinline__ PatchRows(const Window<2>& window, int m, int top, int staged)
+      : count(staged), top_(top), pitch_(window.axes[1].output) {
+    const PatchPlace<kTileM> place(window, m);
+    first_ = (place.image * window.axes[0].output + place.y) * pitch_ + place.x;
+    width_ = pitch_ - place.x;
+    count = least(count, (window.axes[0].output - place.y) * kPatchWidth - top);
+  }
+
+  __device__ __forceinline__ bool has(int row) const { return row < count && x_of(row) < width_; }
+  __device__ __forceinline__ int operator[](int row) const {
+    return first_ + static_cast<u32>(top_ + least(row, count - 1)) / kPatchWidth * pitch_ +
+           least(x_of(row), width_ - 1);
+  }
+
+  int count;
+
+ private:
+  __device__ __forceinline__ int x_of(u32 row) const { return (top_ + row) % kPatchWidth; }
+
+  int top_, pitch_, first_, width_;
+};
+
+/// A tile and the steps along K that a block takes for it. Steps go through k for each tap in turn, or with
+/// patches through the taps for each kTileK of k.
 struct Job {
   Tile tile;
   int begin, end;
@@ -57,7 +102,10 @@ struct WgmmaBlock {
 
   using A = StagedOperand<P, P::kTileM, P::kAAlongK, P::kClusterN>;
   using B = StagedOperand<P, P::kTileN, P::kBAlongK, P::kClusterM>;
-  static constexpr int kStageBytes = A::kSpace + B::kSpace;
+  static constexpr int kASpace = P::kPatches > 0 ? 0 : A::kSpace;
+  static constexpr int kStageBytes = kASpace + P::kStageTaps * B::kSpace;
+  static constexpr int kPatchBytes = P::kPatchRows * P::kPatchColumns * A::kRowBytes;
+  static constexpr int kPatchSpace = round_up(kPatchBytes, 1024);
 
   const P& p;
   char* shared;
@@ -68,9 +116,30 @@ struct WgmmaBlock {
   __device__ __forceinline__ u32 empty(int stage) const { return full(P::kStages + stage); }
   __device__ __forceinline__ u32 staging_full() const { return full(2 * P::kStages); }
   __device__ __forceinline__ u32 staging_empty() const { return full(2 * P::kStages + 1); }
+  __device__ __forceinline__ u32 patch(int slot) const { return base + P::kStages * kStageBytes + slot * kPatchSpace; }
   __device__ __forceinline__ u32 rank() const { return blockIdx.x % kCluster; }
   __device__ __forceinline__ u32 steps_a_tap() const { return ceil_div(p.sizes.k, P::kTileK); }
+  __device__ __forceinline__ u32 steps_a_patch() const { return P::kPatches > 0 ? p.window.taps() / P::kStageTaps : 1; }
   __device__ __forceinline__ int rows_of(const Tile& tile) const { return least(P::kTileM, p.sizes.m - tile.m); }
+
+  __device__ __forceinline__ int tap_of(u32 step) const {
+    return P::kPatches > 0 ? step % steps_a_patch() * P::kStageTaps : P::kRank > 0 ? step / steps_a_tap() : 0;
+  }
+  __device__ __forceinline__ int k_of(u32 step) const {
+    return (P::kPatches > 0 ? step / steps_a_patch() : step - tap_of(step) * steps_a_tap()) * P::kTileK;
+  }
+
+  /// As Window::locate().
+  __device__ __forceinline__ int locate(int m, int (&corner)[greatest(P::kRank, 1)]) const {
+    if constexpr (P::kPatches == 0) {
+      return p.window.locate(m, corner);
+    } else {
+      const PatchPlace<P::kTileM> place(p.window, m);
+      corner[0] = place.y - p.window.axes[0].pad;
+      corner[1] = place.x - p.window.axes[1].pad;
+      return place.image;
+    }
+  }
 
   __device__ __forceinline__ void init_barriers() const {
 #pragma unroll
@@ -78,18 +147,18 @@ struct WgmmaBlock {
       barrier_init(full(stage), P::kLoaders);
       barrier_init(empty(stage), kConsumerWarps * kSharers);
     }
-    barrier_init(staging_full(), P::kSplit > 1 ? 1 : kConsumerWarps * 32);
+    barrier_init(staging_full(), kConsumerWarps * 32 + (P::kSplit > 1 ? 1 : 0));
     barrier_init(staging_empty(), P::kPersistent ? P::kEpilogueWarps * 32 : kConsumerWarps * P::kSplit);
     barrier_init_fence();
   }
 
   __device__ __forceinline__ Job job(u32 index) const {
-    Job job{order[index], 0, static_cast<int>(steps_a_tap()) * p.window.taps()};
+    Job job{order[index], 0, static_cast<int>(steps_a_tap()) * p.window.taps() / P::kStageTaps};
     if constexpr (P::kSkipsTaps) skip_padding(job);
     if constexpr (P::kSplit > 1) {
-      const u32 steps = job.end - job.begin;
-      job.end = job.begin + steps * (rank() + 1) / P::kSplit;
-      job.begin += steps * rank() / P::kSplit;
+      const u32 parts = (job.end - job.begin) / steps_a_patch();
+      job.end = job.begin + parts * (rank() + 1) / P::kSplit * steps_a_patch();
+      job.begin += parts * rank() / P::kSplit * steps_a_patch();
     }
     job.tile.m += rank() % P::kClusterM * P::kTileM;
     job.tile.n += rank() / P::kClusterM % P::kClusterN * P::kTileN;

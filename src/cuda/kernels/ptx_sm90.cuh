@@ -167,12 +167,13 @@ __device__ __forceinline__ void load_pixels(u32 target, const TensorMap& map, u3
 /// Describes a matrix that TMA wrote as rows of kRowBytes (32, 64 or 128) with the swizzle of that width, in a buffer
 /// aligned to eight rows. If rows run along K, the next instruction's operand is 32 bytes on. If they run along M or N
 /// (the transposed form), it is 16 rows on, and `panel_bytes` is the distance to the rows' continuation.
+/// Groups of eight rows lie `group_bytes` apart. The swizzle follows the address, so a matrix may start at any row.
 /// To move a descriptor by some bytes, add a sixteenth of them.
 template <int kRowBytes>
-__device__ __forceinline__ u64 matrix_descriptor(u32 address, int panel_bytes = 16) {
+__device__ __forceinline__ u64 matrix_descriptor(u32 address, int panel_bytes = 16, int group_bytes = 8 * kRowBytes) {
   constexpr u64 kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
-  constexpr u64 kHigh = kSwizzle << 62 | static_cast<u64>(8 * kRowBytes / 16) << 32;
-  return kHigh | static_cast<u32>(panel_bytes / 16) << 16 | (address & 0x3ffff) >> 4;
+  const u64 high = kSwizzle << 62 | static_cast<u64>(group_bytes / 16) << 32;
+  return high | static_cast<u32>(panel_bytes / 16) << 16 | (address & 0x3ffff) >> 4;
 }
 
 /// The same as adding, but in 32 bits, since the address never carries.

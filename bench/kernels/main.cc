@@ -21,9 +21,9 @@ constexpr const char* kUsage = R"(usage: snugrt_kernels COMMAND [NAME=VALUE...]
   time    file=bench/kernels/layers.txt   lines of "model case [tactic]"; without a tactic,
           best=1 others=0 seed=1          the most promising ones, and a sample of the rest
           graph=250                       microseconds; from about 50000, the GPU's power limit shows
-          with=TEXT without=TEXT          only tactics that have, or lack, a field such as split
   fit     file=FILE rounds=3000           the cost model, to what `time` printed
-Each takes target=sm_90a. With dump=FOLDER, check and time only compile, and write the sources and cubins there.
+Each takes target=sm_90a. with=FIELD and without=FIELD keep to the tactics that have or lack a field, such as split.
+With dump=FOLDER, check and time only compile, and write the sources and cubins there.
 )";
 constexpr int kSkipped = 77;
 
@@ -56,16 +56,29 @@ std::vector<std::string> lines_of(const std::string& path) {
   return lines;
 }
 
+std::vector<cuda::Tactic> filtered(std::vector<cuda::Tactic> tactics, const Options& options) {
+  std::erase_if(tactics, [&](const cuda::Tactic& tactic) {
+    const auto has = [&](const char* option) {
+      return to_string(tactic).find(options.text(option)) != std::string::npos;
+    };
+    return !has("with") || (!options.text("without").empty() && has("without"));
+  });
+  return tactics;
+}
+
 void add_random_layers(Trials& trials, const Options& options) {
+  constexpr int kMostDrawsACase = 100;
   std::mt19937 random(options.number("seed"));
-  // Tactics meant for other sizes must be right too.
-  for (int i = 0; i < options.number("cases"); ++i) {
+  for (int cases = options.number("cases"), draws = cases * kMostDrawsACase; cases > 0 && draws > 0; --draws) {
     const Layer& layer = trials.add_layer("random", random_case(random));
+    if (filtered(tactics_for(layer.problem, trials.gpu()), options).empty()) continue;
+    --cases;
     for (int j = 0; j < options.number("tactics"); ++j) {
+      // Tactics meant for other sizes must be right too.
       cuda::ProductProblem problem = layer.problem;
-      if (j % 2 == 1) problem.m = std::int64_t{1} << random() % 18;
-      const std::vector<cuda::Tactic> tactics = tactics_for(problem, trials.gpu());
-      trials.add_trial(layer, tactics[random() % tactics.size()]);
+      if (random() % 2 == 1) problem.m = std::int64_t{1} << random() % 18;
+      const std::vector<cuda::Tactic> tactics = filtered(tactics_for(problem, trials.gpu()), options);
+      if (!tactics.empty()) trials.add_trial(layer, tactics[random() % tactics.size()]);
     }
   }
 }
@@ -87,13 +100,7 @@ void add_listed_layers(Trials& trials, const Options& options) {
       trials.add_trial(*layer, tactic.value());  // NOLINT(bugprone-unchecked-optional-access)
       continue;
     }
-    std::vector<cuda::Tactic> tactics = ranked_tactics(layer->problem, trials.gpu());
-    std::erase_if(tactics, [&](const cuda::Tactic& tactic) {
-      const auto has = [&](const char* option) {
-        return to_string(tactic).find(options.text(option)) != std::string::npos;
-      };
-      return !has("with") || (!options.text("without").empty() && has("without"));
-    });
+    std::vector<cuda::Tactic> tactics = filtered(ranked_tactics(layer->problem, trials.gpu()), options);
     for (int i = 0; i < options.number("best") + options.number("others") && !tactics.empty(); ++i) {
       const double chance = i < options.number("best") ? 0 : std::uniform_real_distribution<>()(random);
       const auto chosen =

@@ -50,7 +50,7 @@ class Estimate {
     const double exposed = problem_.alone ? c_.lone_exposed_start : c_.exposed_start;
     const double start = (problem_.alone ? c_.lone_launch : c_.launch) + (leaves_room ? 0 : exposed) +
                          (tactic_.cluster() > 1 ? c_.cluster_launch : 0);
-    const bool starts_early = problem_.b.constant && (leaves_room || problem_.alone);
+    const bool starts_early = problem_.b.early && (leaves_room || problem_.alone);
     const double early = starts_early ? std::min(tactic_.stages / steps_, 1.0) * together_ / turns_ : 0;
     const double gain = std::min(problem_.alone ? c_.lone_early_weights : c_.early_weights, 1.0);
     const double loop = steps_ * step(1 - gain * early);

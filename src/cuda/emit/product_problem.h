@@ -12,7 +12,8 @@ namespace snugrt::cuda {
 struct OperandAccess {
   bool along_k = true;  ///< Contiguous along K, if along anything.
   int vector = 1;       ///< The elements in the widest copy that is always aligned.
-  bool constant = false;
+  /// No kernel that may still be running writes it, so its loads need not wait.
+  bool early = false;
 };
 
 /// One axis of a convolution that can read its input in patches.

@@ -120,8 +120,8 @@ class ProductWriter {
             {"kStagingOffset", layout_.staging_offset},
             {"kBarrierOffset", layout_.barrier_offset},
             {"kHalfStaging", tactic_.half_staging},
-            {"kAConstant", problem_.a.constant},
-            {"kBConstant", problem_.b.constant},
+            {"kAEarly", problem_.a.early},
+            {"kBEarly", problem_.b.early},
             {"kABatched", product_.a.group != Expr(0)},
             {"kBBatched", product_.b.group != Expr(0)},
             {"kSkipsTaps", problem_.rank > 0 && tactic_.patches == 0 && product_.axes[0].dilation > 1}});

@@ -243,7 +243,7 @@ std::vector<Tactic> mma_tactics(const ProductProblem& problem, const Gpu& gpu) {
 
 std::string to_string(const ProductProblem& problem) {
   const auto access = [](const OperandAccess& operand) {
-    return fmt::format("{}{}{}", operand.along_k ? "k" : "t", operand.vector, operand.constant ? "c" : "");
+    return fmt::format("{}{}{}", operand.along_k ? "k" : "t", operand.vector, operand.early ? "e" : "");
   };
   const auto axis = [](const PatchAxis& patch) {
     return fmt::format("{}+{}x{}", patch.output, patch.halo, patch.taps);

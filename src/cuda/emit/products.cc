@@ -8,6 +8,29 @@
 
 namespace snugrt::cuda {
 
+namespace {
+
+bool writes(const Kernel& kernel, engine::BufferId buffer) {
+  return std::ranges::any_of(kernel.arguments,
+                             [&](const Argument& argument) { return argument.written && argument.buffer == buffer; });
+}
+
+/// An empty product is not launched.
+bool runs_whenever(const Product& first, const Product& second) {
+  const auto implied = [](const Expr& a, const Expr& b) { return a == b || sym::proves_less(0, a); };
+  return implied(first.groups, second.groups) && implied(first.m, second.m) && implied(first.n, second.n);
+}
+
+/// A product lets the next kernel start only after its own wait. By then all before it have ended, so siblings, such as
+/// the branches of a pyramid, can multiply side by side. Only their epilogues wait for each other.
+void overlap_with(const Product& previous, Product& product) {
+  if (!runs_whenever(previous, product)) return;
+  product.problem.a.early |= !writes(*previous.kernel, product.a.argument.buffer);
+  product.problem.b.early |= !writes(*previous.kernel, product.b.argument.buffer);
+}
+
+}  // namespace
+
 bool is_product(const Kernel& kernel) {
   const auto* conv = std::get_if<compiler::ConvKernel>(&kernel.work);
   return conv != nullptr ? !is_depthwise(conv->groups, conv->weight.shape)
@@ -19,7 +42,11 @@ Products::Products(Context& context, std::span<const Kernel> kernels, const Tuni
   for (std::size_t i = 0; i < kernels.size(); ++i) {
     if (!is_product(kernels[i])) continue;
     Product& product = products_[i] = analyze_product(context, kernels[i]);
-    const bool follows = i > 0 && is_product(kernels[i - 1]);
+    const bool follows = kernels[i].follows_previous && is_product(kernels[i - 1]);
+    if (follows) overlap_with(*all.back(), product);
+    // Weights may also come as inputs.
+    product.problem.b.early |=
+        std::ranges::none_of(kernels, [&](const Kernel& other) { return writes(other, product.b.argument.buffer); });
     // Going backwards after a kernel that went forwards, or the reverse, starts on rows that are still in L2.
     product.backwards = !follows || !all.back()->backwards;
     product.problem.alone = !follows && (i + 1 == kernels.size() || !is_product(kernels[i + 1]));

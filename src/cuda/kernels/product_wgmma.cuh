@@ -11,7 +11,7 @@
 //                           kPatchWidth wide, and all its taps read one patch of kPatchRows x kPatchColumns.
 //   kStageTaps              with patches, a stage holds no A, but the weights of this many taps
 //   kStagingOffset, kBarrierOffset   in shared memory. At 0, the staging overlays the stages.
-//   kHalfStaging, kAConstant, kBConstant, kABatched, kBBatched, kSkipsTaps
+//   kHalfStaging, kAEarly, kBEarly, kABatched, kBBatched, kSkipsTaps
 //   wgmma()                 see cuda/emit/wgmma_source.h
 #pragma once
 
@@ -19,13 +19,13 @@
 
 namespace product {
 
-/// The work of the one thread that loads A, B or both. A loader of constants alone does not wait for the previous
+/// The work of the one thread that loads A, B or both. A loader of early operands alone does not wait for the previous
 /// kernel: it fills the ring at once, and calls what does not fit yet into L2.
 template <bool kLoadsA, bool kLoadsB, typename P>
 __device__ __forceinline__ void load_operands(const WgmmaBlock<P>& block, const TensorMap& a, const TensorMap& b) {
   using A = typename WgmmaBlock<P>::A;
   using B = typename WgmmaBlock<P>::B;
-  constexpr bool kWaits = (kLoadsA && !P::kAConstant) || (kLoadsB && !P::kBConstant);
+  constexpr bool kWaits = (kLoadsA && !P::kAEarly) || (kLoadsB && !P::kBEarly);
   constexpr bool kPrefetches = kLoadsB && !kWaits && P::kBAlongK && !P::kPersistent;
   constexpr int kPrefetchSteps = ceil_div(96 * 1024, P::kStageTaps * B::kBytes);
   const P& p = block.p;

@@ -80,7 +80,9 @@ def write_model(tmp_path):
     """Saves a graph in ONNX's text syntax, with weights by name, and returns the file."""
 
     def write(graph, **weights):
-        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]>\n{graph}')
+        model = onnx.parser.parse_model(
+            f'<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>\n{graph}'
+        )
         model.graph.initializer.extend(map(onnx.numpy_helper.from_array, weights.values(), weights))
         path = tmp_path / f"{model.graph.name}.onnx"
         onnx.save(model, path)

@@ -11,6 +11,8 @@ TOLERANCES = {None: 2e-3, "fp32": 1e-5, "fp16": 3e-3, "bf16": 2e-2}
 # The input's shape, the weight's, and the node's attributes.
 CONVOLUTIONS = {
     "stem": ((2, 3, 37, 42), (24, 3, 7, 7), "strides=[2,2], pads=[3,3,3,3]"),
+    "small_stem": ((1, 3, 33, 20), (16, 3, 3, 3), "strides=[2,2], pads=[1,0,1,1]"),
+    "halo": ((2, 80, 21, 30), (40, 80, 3, 5), "dilations=[2,1], pads=[2,2,1,3]"),
     "one_channel": ((1, 1, 28, 28), (10, 1, 5, 5), "pads=[2,1,0,2]"),
     "patches": ((2, 3, 32, 48), (40, 3, 16, 16), "strides=[16,16]"),
     "odd_channels": ((1, 21, 19, 17), (21, 21, 3, 3), "pads=[1,1,1,1]"),
@@ -31,7 +33,10 @@ def compare(device):
 
     def run(path, precision, *feeds):
         engine = snugrt.compile(path, device=device, precision=precision)
-        session = onnxruntime.InferenceSession(path)
+        options = onnxruntime.SessionOptions()
+        # Its optimiser would quantise the inputs of quantised weights too.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        session = onnxruntime.InferenceSession(path, options)
         for feed in feeds:
             (expected,) = session.run(None, feed)
             y = engine.run(feed)["y"]
@@ -82,3 +87,50 @@ def test_products_of_two_inputs_with_every_size_dynamic(compare, write_model, pr
     )
     sizes = [(1, 1, 1, 1), (3, 70, 33, 129), (2, 5, 0, 4)]
     compare(path, precision, *({"a": normal(g, m, k), "b": normal(k, n)} for g, m, k, n in sizes))
+
+
+def quantised_layer(write_model, form):
+    """Its weights are too large for the compiler to unpack ahead of time."""
+    k, n = 416, 203
+    random = np.random.default_rng(1)
+    if form == "four_bits":
+        nodes = f"sums = com.microsoft.MatMulNBits<K={k}, N={n}, bits=4, block_size=32>(x, q, scale, zero)"
+        q = random.integers(0, 256, (n, k // 32, 16), np.uint8)
+        scale, zero = normal(n * k // 32), random.integers(0, 256, n * 7, np.uint8)
+    else:
+        nodes = "w = DequantizeLinear<axis=1>(q, scale, zero)  sums = MatMul(x, w)"
+        q = random.integers(-128, 128, (k, n), np.int8)
+        scale, zero = normal(n), random.integers(-8, 8, n, np.int8)
+    text = f"layer (float[M, {k}] x) => (float[M, {n}] y) {{ {nodes}  y = Add(sums, b) }}"
+    return write_model(text, q=q, scale=scale, zero=zero, b=normal(n)), k, n
+
+
+@pytest.mark.parametrize("form", ["four_bits", "eight_bits"])
+def test_quantised_weights(compare, write_model, form):
+    path, k, _ = quantised_layer(write_model, form)
+    compare(path, None, *({"x": normal(m, k)} for m in (1, 11, 32, 33, 300)))
+
+
+@pytest.mark.parametrize("form", ["four_bits", "eight_bits"])
+def test_few_rows_never_unpack_quantised_weights_into_memory(write_model, form):
+    path, k, n = quantised_layer(write_model, form)
+    engine = snugrt.compile(path, target="sm_86")
+    few, many = (engine.plan({"x": (m, k)}) for m in (32, 33))
+    assert few.weights_bytes < 1.2 * k * n
+    assert few.scratch_bytes < k * n < 4 * k * n <= many.scratch_bytes
+
+
+def test_branches_that_share_an_input(compare, write_model):
+    """Each starts before the one before it has ended."""
+    path = write_model(
+        """pyramid (float[N, 64, 24, 24] x) => (float[N, 32, 24, 24] y) {
+            t = Conv(x, u)
+            a = Conv<dilations=[2,2], pads=[2,2,2,2]>(t, v)
+            b = Conv<dilations=[16,16], pads=[16,16,16,16]>(t, w)
+            y = Mul(a, b)
+        }""",
+        u=normal(64, 64, 1, 1),
+        v=normal(32, 64, 3, 3),
+        w=-normal(32, 64, 3, 3)[::-1],
+    )
+    compare(path, None, *({"x": normal(n, 64, 24, 24)} for n in (1, 40, 2)))

@@ -257,6 +257,9 @@ ProductProblem describe(Product& product, const Context& context) {
   problem.fits_tma = problem.type != Operand::F32 && a.fits_tma && b.fits_tma && sym::proves_less(0, product.k) &&
                      (!problem.exact_depth || product.k.is_constant()) &&
                      (product.axes.empty() || conv_fits_tma(product, context.emission));
+  problem.fits_thin = product.axes.empty() && is_one(product.groups) && problem.type != Operand::F32 &&
+                      problem.type != Operand::E4M3 && product.n.is_constant() && product.k.constant() > 0 &&
+                      problem.a.along_k && problem.a.vector * bytes_of(problem.type) == kCopyBytes;
   if (problem.fits_tma && can_read_patches(product)) {
     std::ranges::transform(product.axes, problem.patch.begin(), [&](const ConvAxis& axis) {
       const std::int64_t taps = hinted(axis.taps);

@@ -153,6 +153,15 @@ class Estimate {
   bool cold_ = has_cold_weights(problem_, gpu_);
 };
 
+double thin_cycles(const ProductProblem& problem, const Gpu& gpu, const CostConstants& c) {
+  const double blocks = count(problem.m, kThinRows) * count(problem.n, kThinColumns);
+  const auto row = static_cast<double>(problem.k * bytes_of(problem.type));
+  const double rows = kThinColumns + static_cast<double>(std::min<std::int64_t>(problem.m, kThinRows));
+  const double work = std::ceil(blocks / gpu.multiprocessors) * rows * row / c.thin_rate;
+  const double memory = static_cast<double>(problem.weight_bytes()) / c.thin_cold_rate - c.cold_head_start;
+  return c.thin_launch + overlapped(c.overlap, {work, has_cold_weights(problem, gpu) ? std::max(memory, 0.0) : 0});
+}
+
 }  // namespace
 
 bool has_cold_weights(const ProductProblem& problem, const Gpu& gpu) {
@@ -165,7 +174,9 @@ int concurrent_clusters(const Tactic& tactic, const Gpu& gpu) {
 
 double estimated_microseconds(const ProductProblem& problem, const Tactic& tactic, const Gpu& gpu,
                               const CostConstants& constants) {
-  return Estimate(problem, tactic, gpu, constants).total() / kCyclesPerMicrosecond;
+  const double cycles =
+      tactic.thin != 0 ? thin_cycles(problem, gpu, constants) : Estimate(problem, tactic, gpu, constants).total();
+  return cycles / kCyclesPerMicrosecond;
 }
 
 std::vector<Tactic> ranked_tactics(const ProductProblem& problem, const Gpu& gpu) {

@@ -13,6 +13,9 @@ namespace snugrt::cuda {
   X(launch, 1930)                \
   X(lone_launch, 2400)           \
   X(lone_exposed_start, 50)      \
+  X(thin_launch, 2000)           \
+  X(thin_rate, 50)               \
+  X(thin_cold_rate, 1400)        \
   X(cluster_launch, 52.8)        \
   X(exposed_start, 75.2)         \
   X(block_start, 305)            \

@@ -35,6 +35,8 @@ struct ProductProblem {
   OperandAccess a;
   OperandAccess b;
   bool fits_tma = false;
+  /// The thin kernel can take its type, its shape and its A.
+  bool fits_thin = false;
   /// Height and width, for a 2-D convolution of unit stride. Otherwise zeros.
   std::array<PatchAxis, 2> patch{};
   /// Grouped channels leave no zeros after them, so a tile's depth must divide k.

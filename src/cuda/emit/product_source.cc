@@ -7,6 +7,7 @@
 #include "cuda/emit/hook.h"
 #include "cuda/emit/kernel_source.h"
 #include "cuda/emit/product_cost.h"
+#include "cuda/emit/product_thin.h"
 
 namespace snugrt::cuda {
 namespace {
@@ -198,6 +199,7 @@ class ProductWriter {
 }  // namespace
 
 engine::Launch product_launch(Context& context, const Product& product, const Tactic& tactic) {
+  if (tactic.thin != 0) return thin_launch(context, product);
   return ProductWriter(context, product, tactic).write();
 }
 

@@ -12,26 +12,17 @@
 namespace snugrt::cuda {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, int Tactic::*>, 19> kFields{{
-    {"wgmma", &Tactic::wgmma},
-    {"m", &Tactic::tile_m},
-    {"n", &Tactic::tile_n},
-    {"k", &Tactic::tile_k},
-    {"stages", &Tactic::stages},
-    {"split", &Tactic::split},
-    {"wm", &Tactic::warps_m},
-    {"wn", &Tactic::warps_n},
-    {"residents", &Tactic::residents},
-    {"batch", &Tactic::run_batch},
-    {"cm", &Tactic::cluster_m},
-    {"cn", &Tactic::cluster_n},
-    {"epilogue", &Tactic::epilogue_warps},
-    {"loaders", &Tactic::loaders},
-    {"persistent", &Tactic::persistent},
-    {"overlay", &Tactic::overlay},
-    {"half", &Tactic::half_staging},
-    {"patches", &Tactic::patches},
-    {"taps", &Tactic::stage_taps},
+constexpr std::array<std::pair<std::string_view, int Tactic::*>, 20> kFields{{
+    {"wgmma", &Tactic::wgmma},     {"thin", &Tactic::thin},
+    {"m", &Tactic::tile_m},        {"n", &Tactic::tile_n},
+    {"k", &Tactic::tile_k},        {"stages", &Tactic::stages},
+    {"split", &Tactic::split},     {"wm", &Tactic::warps_m},
+    {"wn", &Tactic::warps_n},      {"residents", &Tactic::residents},
+    {"batch", &Tactic::run_batch}, {"cm", &Tactic::cluster_m},
+    {"cn", &Tactic::cluster_n},    {"epilogue", &Tactic::epilogue_warps},
+    {"loaders", &Tactic::loaders}, {"persistent", &Tactic::persistent},
+    {"overlay", &Tactic::overlay}, {"half", &Tactic::half_staging},
+    {"patches", &Tactic::patches}, {"taps", &Tactic::stage_taps},
 }};
 
 constexpr int kMaxStages = 16;
@@ -249,12 +240,13 @@ std::string to_string(const ProductProblem& problem) {
     return fmt::format("{}+{}x{}", patch.output, patch.halo, patch.taps);
   };
   return fmt::format(
-      "type={},g={},m={},n={},k={},taps={},rank={},patch={}/{},a={},b={},flags={:d}{:d}{:d}{:d},epilogue={}/{}/{}/{}/"
+      "type={},g={},m={},n={},k={},taps={},rank={},patch={}/{},a={},b={},flags={:d}{:d}{:d}{:d}{:d},epilogue={}/{}/{}/"
+      "{}/"
       "{}",
       static_cast<int>(problem.type), problem.groups, problem.m, problem.n, problem.k, problem.taps, problem.rank,
       axis(problem.patch[0]), axis(problem.patch[1]), access(problem.a), access(problem.b), problem.fits_tma,
-      problem.exact_depth, problem.half_result, problem.alone, problem.run, problem.loaded_bytes, problem.stored_bytes,
-      problem.column_bytes, problem.epilogue_effort);
+      problem.fits_thin, problem.exact_depth, problem.half_result, problem.alone, problem.run, problem.loaded_bytes,
+      problem.stored_bytes, problem.column_bytes, problem.epilogue_effort);
 }
 
 std::string to_string(const Tactic& tactic) {
@@ -319,7 +311,13 @@ std::int64_t steps_of(const Tactic& tactic, const ProductProblem& problem) {
 }
 
 std::vector<Tactic> tactics_for(const ProductProblem& problem, const Gpu& gpu) {
-  return gpu.has_wgmma && problem.fits_tma ? WgmmaTactics(problem, gpu).list() : mma_tactics(problem, gpu);
+  std::vector<Tactic> tactics =
+      gpu.has_wgmma && problem.fits_tma ? WgmmaTactics(problem, gpu).list() : mma_tactics(problem, gpu);
+  if (problem.fits_thin && problem.m <= 4L * kThinRows && problem.b.early && problem.b.along_k &&
+      problem.b.vector == problem.a.vector) {
+    tactics.push_back({.thin = 1});
+  }
+  return tactics;
 }
 
 }  // namespace snugrt::cuda

@@ -16,6 +16,7 @@ namespace snugrt::cuda {
 /// cuda/kernels/product_wgmma.cuh and product_mma.cuh for what each field does.
 struct Tactic {
   int wgmma = 0;
+  int thin = 0;  ///< The kernel of product_thin.cuh, which has nothing to choose.
   int tile_m = 0;
   int tile_n = 0;
   int tile_k = 0;
@@ -41,6 +42,10 @@ struct Tactic {
   int cluster() const { return wgmma != 0 ? cluster_m * cluster_n * split : 1; }
   friend bool operator==(const Tactic&, const Tactic&) = default;
 };
+
+/// The thin kernel's tile.
+inline constexpr int kThinRows = 8;
+inline constexpr int kThinColumns = 16;
 
 /// One word, such as "wgmma=1,m=128,n=192,...", and its inverse.
 std::string to_string(const Tactic& tactic);

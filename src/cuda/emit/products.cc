@@ -1,14 +1,24 @@
 #include "cuda/emit/products.h"
 
 #include <algorithm>
+#include <functional>
+#include <iterator>
 
 #include "cuda/emit/emitters.h"
 #include "cuda/emit/product_cost.h"
 #include "cuda/emit/product_source.h"
+#include "cuda/emit/product_thin.h"
 
 namespace snugrt::cuda {
-
 namespace {
+
+/// Each block of the thin kernel unpacks its weights anew. Beyond this, it pays to do so once, into memory.
+constexpr std::int64_t kMostUnpackingRows = 4L * kThinRows;
+
+Steps branch(const Expr& condition, const std::function<Steps()>& if_true, const std::function<Steps()>& if_false) {
+  if (condition.is_constant()) return condition != Expr(0) ? if_true() : if_false();
+  return {{engine::If{condition, if_true(), if_false()}}};
+}
 
 bool writes(const Kernel& kernel, engine::BufferId buffer) {
   return std::ranges::any_of(kernel.arguments,
@@ -43,10 +53,16 @@ Products::Products(Context& context, std::span<const Kernel> kernels, const Tuni
     if (!is_product(kernels[i])) continue;
     Product& product = products_[i] = analyze_product(context, kernels[i]);
     const bool follows = kernels[i].follows_previous && is_product(kernels[i - 1]);
-    if (follows) overlap_with(*all.back(), product);
-    // Weights may also come as inputs.
-    product.problem.b.early |=
-        std::ranges::none_of(kernels, [&](const Kernel& other) { return writes(other, product.b.argument.buffer); });
+    if (const auto maker = weight_maker(kernels, kernels[i]); maker && product.problem.fits_thin) {
+      absorbed_.insert(*maker);
+      computed_[i] = computed_weights(context, kernels[*maker], kernels[i], kMostUnpackingRows);
+      product = analyze_product(context, computed_[i].product);
+    } else {
+      if (follows) overlap_with(*all.back(), product);
+      // Weights may also come as inputs.
+      product.problem.b.early |=
+          std::ranges::none_of(kernels, [&](const Kernel& other) { return writes(other, product.b.argument.buffer); });
+    }
     // Going backwards after a kernel that went forwards, or the reverse, starts on rows that are still in L2.
     product.backwards = !follows || !all.back()->backwards;
     product.problem.alone = !follows && (i + 1 == kernels.size() || !is_product(kernels[i + 1]));
@@ -56,7 +72,23 @@ Products::Products(Context& context, std::span<const Kernel> kernels, const Tuni
 }
 
 Steps Products::emit(std::size_t position) {
+  if (absorbed_.contains(position)) return {};
   const Product& product = products_.at(position);
+  const auto computed = computed_.find(position);
+  if (computed == computed_.end()) return from_memory(product);
+  const Kernel& filling = computed->second.filling;
+  const auto in_memory = [&] {
+    Steps steps = emit_elementwise(context_, filling, std::get<compiler::LoopKernel>(filling.work));
+    std::ranges::move(from_memory(product), std::back_inserter(steps));
+    return steps;
+  };
+  const auto in_registers = [&] {
+    return Steps{{thin_launch(context_, product, filling.arguments, computed->second.body)}};
+  };
+  return branch(sym::less(kMostUnpackingRows, product.m), in_memory, in_registers);
+}
+
+Steps Products::from_memory(const Product& product) {
   const Choice& choice = choose(product);
   Steps steps{{product_launch(context_, product, choice.usual)}};
   for (const Rung& rung : choice.above) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <tuple>
@@ -8,6 +9,7 @@
 
 #include "cuda/emit/context.h"
 #include "cuda/emit/product_ladder.h"
+#include "cuda/emit/product_weights.h"
 #include "cuda/emit/tuner.h"
 
 // MatMul and Conv on tensor cores.
@@ -21,7 +23,7 @@ class Products {
  public:
   Products(Context& context, std::span<const Kernel> kernels, const Tuning& tuning);
 
-  bool covers(std::size_t position) const { return products_.contains(position); }
+  bool covers(std::size_t position) const { return products_.contains(position) || absorbed_.contains(position); }
   /// The steps of kernels[position], which it covers.
   Steps emit(std::size_t position);
 
@@ -32,10 +34,13 @@ class Products {
     std::vector<Rung> below;
   };
 
+  Steps from_memory(const Product& product);
   const Choice& choose(const Product& product);
 
   Context& context_;
-  std::map<std::size_t, Product> products_;  ///< By position.
+  std::map<std::size_t, Product> products_;          ///< By position.
+  std::map<std::size_t, ComputedWeights> computed_;  ///< Likewise.
+  std::set<std::size_t> absorbed_;                   ///< The kernels that made those weights.
   TunedTactics tuned_;
   /// By problem, and its fewest and most rows.
   std::map<std::tuple<std::string, std::int64_t, std::int64_t>, Choice> choices_;

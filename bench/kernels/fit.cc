@@ -27,6 +27,7 @@ struct Timings {
 /// What counts most is telling the good tactics of one layer apart, so an error common to them weighs little.
 double loss(const std::map<std::string, Timings>& layers, const cuda::Gpu& gpu, const CostConstants& constants) {
   double total = 0;
+  double importances = 0;
   std::vector<std::array<double, 3>> samples;  // Logarithms of the estimate and the time, and a weight.
   for (const auto& [name, timings] : layers) {
     samples.clear();
@@ -42,16 +43,23 @@ double loss(const std::map<std::string, Timings>& layers, const cuda::Gpu& gpu, 
     bias /= weights;
     // The expected regret of a choice that blurs estimates by about 3%.
     double regret = 0;
+    double spread = 0;
     double chances = 0;
     for (const auto& [estimate, time, weight] : samples) {
-      total += weight * std::abs(estimate - time - bias) / weights;
+      spread += weight * std::abs(estimate - time - bias) / weights;
       const double chance = std::exp(std::max((std::log(timings.best) + bias - estimate) / 0.03, -600.0));
       regret += chance * (time - std::log(timings.best));
       chances += chance;
     }
-    total += 0.3 * std::abs(bias) + regret / chances;
+    const double importance = std::sqrt(timings.layer->description.count);
+    total += importance * (spread + 0.3 * std::abs(bias) + regret / chances);
+    importances += importance;
   }
-  return total / static_cast<double>(layers.size());
+  // Timings cover few of all the tactics, so a constant strays from its present value only for a good reason.
+  double straying = 0;
+  for (const auto& [name, field] : kConstants)
+    straying += std::pow(std::log(constants.*field / CostConstants{}.*field), 2);
+  return total / importances + 5e-4 * straying;
 }
 
 void print_choices(const std::map<std::string, Timings>& layers, const cuda::Gpu& gpu, const CostConstants& constants) {
@@ -61,6 +69,8 @@ void print_choices(const std::map<std::string, Timings>& layers, const cuda::Gpu
         std::ranges::min_element(timings.by_tactic, {}, [&](const auto& entry) {
           return estimated_microseconds(timings.layer->problem, entry.second.first, gpu, constants);
         })->second;
+    if (time > 1.1 * timings.best)
+      fmt::print("{} {}: {:.2f} us, but the best takes {:.2f}\n", name, to_string(tactic), time, timings.best);
     models[timings.layer->model][0] += time * timings.layer->description.count;
     models[timings.layer->model][1] += timings.best * timings.layer->description.count;
   }
@@ -82,25 +92,26 @@ void fit(const cuda::Gpu& gpu, const std::vector<std::string>& lines, int rounds
     std::istringstream(line) >> model >> description >> text >> time;
     const std::optional<cuda::Tactic> tactic = cuda::parse_tactic(text);
     if (!line.ends_with(" ok") || time <= 0 || !tactic) continue;
-    Timings& timings = layers[model + description];
+    Timings& timings = layers[fmt::format("{} {}", model, description)];
     if (timings.layer == nullptr) timings.layer = &trials.add_layer(model, parse_case(description));
     timings.by_tactic[text] = {*tactic, time};
     timings.best = std::min(timings.best, time);
   }
   check(!layers.empty(), "there are no timings to fit");
 
-  // Hill climbing: the model is not smooth, and a few thousand rounds take seconds.
+  // Annealing, since the model is not smooth.
   CostConstants best;
   double least = loss(layers, gpu, best);
   std::mt19937 random(1);  // NOLINT(cert-msc51-cpp)
   std::normal_distribution<double> normal;
   for (int round = 0; round < rounds; ++round) {
     CostConstants next = best;
-    const double spread = round % 2 == 0 ? 0.4 : 0.08;
+    const double spread = round % 2 == 0 ? 0.3 : 0.06;
     for (int i = 0; i <= round % 3; ++i) {
       next.*kConstants.at(random() % kConstants.size()).second *= std::exp(spread * normal(random));
     }
-    if (const double next_loss = loss(layers, gpu, next); next_loss < least - 1e-6) {
+    const double slack = 2e-4 * std::pow(1 - 1.0 * round / rounds, 3) * std::abs(normal(random));
+    if (const double next_loss = loss(layers, gpu, next); next_loss < least + slack) {
       least = next_loss;
       best = next;
     }

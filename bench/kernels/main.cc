@@ -21,7 +21,7 @@ constexpr const char* kUsage = R"(usage: snugrt_kernels COMMAND [NAME=VALUE...]
   time    file=bench/kernels/layers.txt   lines of "model case [tactic]"; without a tactic,
           best=1 others=0 seed=1          the most promising ones, and a sample of the rest
           graph=250                       microseconds; from about 50000, the GPU's power limit shows
-  fit     file=FILE rounds=3000           the cost model, to what `time` printed
+  fit     file=FILE rounds=20000          the cost model, to what `time` printed
 Each takes target=sm_90a. with=FIELD and without=FIELD keep to the tactics that have or lack a field, such as split.
 With dump=FOLDER, check and time only compile, and write the sources and cubins there.
 )";
@@ -43,9 +43,9 @@ class Options {
 
  private:
   std::map<std::string, std::string> values_{
-      {"cases", "100"}, {"tactics", "4"}, {"seed", "1"},      {"file", "bench/kernels/layers.txt"},
-      {"best", "1"},    {"others", "0"},  {"rounds", "3000"}, {"target", "sm_90a"},
-      {"dump", ""},     {"with", ""},     {"without", ""},    {"graph", "250"}};
+      {"cases", "100"}, {"tactics", "4"}, {"seed", "1"},       {"file", "bench/kernels/layers.txt"},
+      {"best", "1"},    {"others", "0"},  {"rounds", "20000"}, {"target", "sm_90a"},
+      {"dump", ""},     {"with", ""},     {"without", ""},     {"graph", "250"}};
 };
 
 std::vector<std::string> lines_of(const std::string& path) {

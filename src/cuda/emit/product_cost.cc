@@ -21,9 +21,12 @@ double overlapped(double power, std::initializer_list<double> times) {
 
 double count(std::int64_t extent, int tile) { return static_cast<double>(ceil_div<std::int64_t>(extent, tile)); }
 
-/// A cluster lies within one group of 16 or 18 multiprocessors, so large ones leave some unused.
+/// A cluster lies within one group of multiprocessors, so large ones leave some unused. Most groups have 16 or more,
+/// and which do not differs from chip to chip.
 int usable_multiprocessors(const Tactic& tactic, const Gpu& gpu) {
-  return tactic.cluster() <= 2 ? gpu.multiprocessors : gpu.multiprocessors * 10 / 11;
+  if (tactic.cluster() <= 2) return gpu.multiprocessors;
+  const auto used = [&](int group) { return group * tactic.residents / tactic.cluster() * tactic.cluster(); };
+  return ((gpu.multiprocessors / 16 - 1) * used(16) + used(10)) / tactic.residents;
 }
 
 /// One tactic on one problem. Times are in cycles.
@@ -49,24 +52,25 @@ class Estimate {
     const bool leaves_room = tactic_.residents > std::ceil(turns_) && tactic_.persistent == 0;
     const double exposed = problem_.alone ? c_.lone_exposed_start : c_.exposed_start;
     const double start = (problem_.alone ? c_.lone_launch : c_.launch) + (leaves_room ? 0 : exposed) +
-                         (tactic_.cluster() > 1 ? c_.cluster_launch : 0);
+                         (tactic_.cluster() > 1 ? c_.cluster_launch + c_.cluster_block * tactic_.cluster() : 0);
     const bool starts_early = problem_.b.early && (leaves_room || problem_.alone);
     const double early = starts_early ? std::min(tactic_.stages / steps_, 1.0) * together_ / turns_ : 0;
     const double gain = std::min(problem_.alone ? c_.lone_early_weights : c_.early_weights, 1.0);
     const double loop = steps_ * step(1 - gain * early);
     const int workers = tactic_.threads() / 32 - tactic_.loaders;
-    const double tail = handover() + epilogue(workers);
+    const double tail = handover() + epilogue(workers) * (tactic_.epilogue_warps == 0 ? c_.unprepared : 1);
 
     double work = 0;
     if (tactic_.persistent != 0) {
-      const double tile = overlapped(c_.overlap, {loop + handover(), epilogue(tactic_.epilogue_warps) / together_});
-      work = (turns_ - 1) * tile + loop + tail;
+      const double tile =
+          overlapped(c_.tile_overlap, {loop + handover(), epilogue(tactic_.epilogue_warps) / together_});
+      work = (turns_ - 1) * (tile + c_.epilogue_drag * epilogue(workers)) + loop + tail;
     } else {
       const double power = 1 + c_.resident_overlap * (together_ - 1);
       work = (turns_ - 1) * overlapped(power, {loop, (tail + c_.block_start) / together_}) + loop + tail;
     }
-    return start +
-           overlapped(c_.overlap, {work, std::max(memory() - (starts_early && cold_ ? c_.cold_head_start : 0), 0.0)});
+    return start + overlapped(c_.memory_overlap,
+                              {work, std::max(memory() - (starts_early && cold_ ? c_.cold_head_start : 0), 0.0)});
   }
 
  private:
@@ -82,7 +86,12 @@ class Estimate {
     const double gathered = problem_.rank > 0 && tactic_.patches == 0 ? fetched_a : 0;
     const double issue = (fetched_a + fetched_b) * c_.load_per_row + gathered * c_.pixel_per_row + copies();
     const double arrival = (a_rows + b_rows) * row_ / c_.load_rate;
-    const double from_l2 = (fetched_a + fetched_b) * row_ * std::min(blocks_ / gpu_.multiprocessors, 1.0) * 132;
+    // Neighbouring blocks want the same weights at the same time, and their requests merge on the way to L2.
+    const double merged = tiles_down(tactic_, problem_) == 1 ? 1
+                          : tactic_.cluster_m > 1            ? c_.multicast_share
+                          : tactic_.split > 1                ? c_.split_share
+                                                             : c_.neighbour_share;
+    const double from_l2 = (fetched_a + b_rows * merged) * row_ * std::min(blocks_ / gpu_.multiprocessors, 1.0) * 132;
     const bool refills = steps_ > tactic_.stages || tactic_.persistent != 0;
     const double latency = refills ? (cold_ ? c_.cold_latency : c_.latency) / (tactic_.stages - 1) : 0;
     // Moving data also costs power, and so clock speed.
@@ -125,7 +134,8 @@ class Estimate {
     const double issue = results * effort / 128 * (1 + c_.epilogue_warps / warps);
     const double traffic = results * (problem_.loaded_bytes + problem_.stored_bytes) / c_.epilogue_rate;
     const double batches = std::ceil(results / (32.0 * warps * problem_.run * tactic_.run_batch));
-    return overlapped(c_.overlap, {issue, traffic, problem_.loaded_bytes > 0 ? (batches - 1) * c_.batch_latency : 0});
+    return overlapped(c_.epilogue_overlap,
+                      {issue, traffic, problem_.loaded_bytes > 0 ? (batches - 1) * c_.batch_latency : 0});
   }
 
   /// Each operand and result once: from L2 if it fits there.

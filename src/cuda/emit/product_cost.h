@@ -10,50 +10,59 @@ namespace snugrt::cuda {
 // H100 by `snugrt_kernels fit`, which prints this table.
 // clang-format off
 #define SNUGRT_COST_CONSTANTS(X) \
-  X(launch, 1930)                \
+  X(launch, 1960)                \
   X(lone_launch, 2400)           \
-  X(lone_exposed_start, 50)      \
-  X(thin_launch, 2000)           \
-  X(thin_rate, 50)               \
+  X(lone_exposed_start, 41.6)    \
+  X(thin_launch, 2010)           \
+  X(thin_rate, 49.2)             \
   X(thin_cold_rate, 1400)        \
-  X(cluster_launch, 52.8)        \
-  X(exposed_start, 75.2)         \
-  X(block_start, 305)            \
-  X(math, 1.05)                  \
-  X(math_base, 20.7)             \
-  X(math_per_column, 0.209)      \
-  X(lone_consumer, 6)            \
-  X(step, 89.7)                  \
-  X(load_rate, 70)               \
-  X(load_per_row, 1.5)           \
-  X(pixel_per_row, 2)            \
-  X(l2_rate, 5000)               \
-  X(latency, 582)                \
-  X(early_weights, 0.373)        \
-  X(lone_early_weights, 0.8)     \
-  X(cold_rate, 1650)             \
-  X(cold_latency, 1200)          \
-  X(cold_head_start, 1500)       \
-  X(memory_rate, 3230)           \
-  X(cached_rate, 2520)           \
-  X(staging_rate, 188)           \
-  X(exchange_rate, 18.5)         \
-  X(exchange_latency, 217)       \
-  X(overlay_latency, 633)        \
-  X(epilogue_base, 4.13)         \
-  X(epilogue_effort, 0.977)      \
-  X(epilogue_warps, 5.02)        \
-  X(epilogue_rate, 33.3)         \
-  X(batch_latency, 405)          \
-  X(drain, 127)                  \
-  X(overlap, 4.89)               \
-  X(resident_overlap, 0.638)     \
-  X(rounding, 0.713)             \
-  X(math_start, 8)               \
-  X(second_slab, 4)              \
-  X(load_drag, 0.05)             \
-  X(l2_drag, 0.05)               \
-  X(multicast_step, 10)
+  X(multicast_share, 1.45)       \
+  X(split_share, 1.93)           \
+  X(neighbour_share, 1.32)       \
+  X(cluster_block, 31.1)         \
+  X(unprepared, 1.12)            \
+  X(epilogue_drag, 0.0902)       \
+  X(tile_overlap, 3.05)          \
+  X(memory_overlap, 1.4)         \
+  X(epilogue_overlap, 1.42)      \
+  X(cluster_launch, 65.9)        \
+  X(exposed_start, 50.6)         \
+  X(block_start, 552)            \
+  X(math, 0.906)                 \
+  X(math_base, 16.4)             \
+  X(math_per_column, 0.182)      \
+  X(lone_consumer, 6.56)         \
+  X(step, 136)                   \
+  X(load_rate, 212)              \
+  X(load_per_row, 0.822)         \
+  X(pixel_per_row, 2.03)         \
+  X(l2_rate, 8900)               \
+  X(latency, 736)                \
+  X(early_weights, 0.891)        \
+  X(lone_early_weights, 0.328)   \
+  X(cold_rate, 1960)             \
+  X(cold_latency, 2040)          \
+  X(cold_head_start, 351)        \
+  X(memory_rate, 2130)           \
+  X(cached_rate, 7610)           \
+  X(staging_rate, 209)           \
+  X(exchange_rate, 13.4)         \
+  X(exchange_latency, 228)       \
+  X(overlay_latency, 433)        \
+  X(epilogue_base, 5.37)         \
+  X(epilogue_effort, 0.727)      \
+  X(epilogue_warps, 5.42)        \
+  X(epilogue_rate, 49)           \
+  X(batch_latency, 857)          \
+  X(drain, 130)                  \
+  X(overlap, 4.82)               \
+  X(resident_overlap, 0.269)     \
+  X(rounding, 0.503)             \
+  X(math_start, 3.1)             \
+  X(second_slab, 3.19)           \
+  X(load_drag, 0.0409)           \
+  X(l2_drag, 0.0443)             \
+  X(multicast_step, 24.5)
 // clang-format on
 
 struct CostConstants {

@@ -22,7 +22,8 @@ std::vector<Rung> ladder(ProductProblem problem, const Tactic& usual, std::int64
   const bool up = end > hint;
   std::vector<Stop> stops;
   const auto power = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(up ? hint : hint - 1)));
-  for (problem.m = up ? 2 * power : power; up ? problem.m <= end : problem.m >= end; problem.m = up ? problem.m * 2 : problem.m / 2) {
+  for (problem.m = up ? 2 * power : power; up ? problem.m <= end : problem.m >= end;
+       problem.m = up ? problem.m * 2 : problem.m / 2) {
     stops.push_back({problem, ranked_tactics(problem, gpu)});
   }
 

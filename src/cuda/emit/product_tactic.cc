@@ -128,7 +128,7 @@ class WgmmaTactics {
     for (const int split : {2, 3, 4, 6, 8}) {
       Tactic divided = tactic;
       divided.split = split;
-      if (split <= steps && tiles * split <= 2L * gpu_.multiprocessors) add_single(divided);
+      if (split <= steps && tiles * split <= 2L * gpu_.multiprocessors) add_single(divided, tiles * split);
     }
 
     tactic.half_staging = problem_.half_result ? 1 : 0;
@@ -138,23 +138,25 @@ class WgmmaTactics {
       if (cluster_n > 1 && (tactic.patches != 0 || tactic.tile_m % 16 != 0)) continue;
       tactic.cluster_m = cluster_m;
       tactic.cluster_n = cluster_n;
-      add_single(tactic);
+      add_single(tactic, tiles);
       if (tiles > gpu_.multiprocessors && tactic.tile_m >= 64) add_persistent(tactic);
     }
   }
 
   /// A block for each tile.
-  void add_single(Tactic tactic) {
+  void add_single(Tactic tactic, std::int64_t blocks) {
     tactic.loaders = 2;
-    for (const int residents : {1, 2, 3}) {
-      for (const int epilogue_warps : {0, 4}) {
-        tactic.residents = residents;
+    // With room for one more than it has on a multiprocessor, the next kernel can start early.
+    for (tactic.residents = 1; tactic.residents <= (blocks > gpu_.multiprocessors ? 3 : 2); ++tactic.residents) {
+      int longest_batch = 0;
+      // Epilogue warps are worth having, unless they take registers that the loads need.
+      for (const int epilogue_warps : {4, 0}) {
         tactic.epilogue_warps = epilogue_warps;
-        // Staging of its own saves a barrier, if it takes no stage away.
         Tactic apart = tactic;
         Tactic overlaid = tactic;
         overlaid.overlay = 1;
-        if (!complete(overlaid)) continue;
+        if (!complete(overlaid) || overlaid.run_batch <= 2 * std::exchange(longest_batch, overlaid.run_batch)) continue;
+        // Staging of its own saves a barrier, if it takes no stage away.
         const bool keeps_stages = complete(apart) && apart.stages >= std::min(overlaid.stages, 6);
         tactics_.push_back(keeps_stages ? apart : overlaid);
       }

@@ -175,3 +175,13 @@ def test_branches_listed_side_by_side_run_one_at_a_time(device):
     engine, inputs = build(model, device, shapes={"x": (1024, 8)}), {"x": noise(5, 8)}
     assert_close(engine.run(inputs).values(), oracle(model).run(None, inputs))
     assert engine.plan({"x": (1024, 8)}).scratch_bytes < 1.5 * 1024 * 512 * 4
+
+
+def test_a_modulated_norm_is_one_kernel_beside_that_of_its_scale(device):
+    graph = """g (float[n, 64] x, float[64] scale) => (y) {
+        normal = LayerNormalization(x, ones)  factor = Add(scale, ones)  y = Mul(normal, factor)
+    }"""
+    model = parse(graph, ones=np.ones(64, np.float32))
+    engine, inputs = build(model, device), {"x": noise(5, 64), "scale": noise(64)}
+    assert_close(engine.run(inputs).values(), oracle(model).run(None, inputs))
+    assert engine.plan({"x": (4096, 64), "scale": (64,)}).scratch_bytes == 64 * 4

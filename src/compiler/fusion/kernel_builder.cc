@@ -1,6 +1,7 @@
 #include "compiler/fusion/kernel_builder.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "compiler/fusion/loops.h"
@@ -180,10 +181,11 @@ void KernelBuilder::add_loop(Draft& draft, Shape outer, Shape inner) {
   std::reverse(draft.sources.begin(), draft.sources.end());
   Kernel kernel{std::move(loop), {}, std::move(draft.sources)};
 
-  int latest = -1;
+  std::set<int> writers;
   for_each_slot(kernel, [&](int& buffer, bool written) {
-    if (!written && segment_.last_writer.contains(buffer)) latest = std::max(latest, segment_.last_writer[buffer]);
+    if (!written && segment_.last_writer.contains(buffer)) writers.insert(segment_.last_writer[buffer]);
   });
+  const int latest = writers.empty() ? -1 : *writers.rbegin();
   // Reductions over the same rows also join when neither needs the other, as a mean and a mean of squares do.
   const int previous = segment_.tasks.empty() ? -1 : segment_.tasks.back().kernel;
   const auto reduces = [](const Kernel& candidate) {
@@ -191,15 +193,55 @@ void KernelBuilder::add_loop(Draft& draft, Shape outer, Shape inner) {
     return rows != nullptr && !rows->inner.empty();
   };
   const int sibling = previous > latest && reduces(kernel) && reduces(schedule_.kernels[previous]) ? previous : -1;
-  for (const int host : {latest, sibling}) {
-    if (host < 0 || !options_.fuse || !open_to_merging_[host] || !merge(schedule_.kernels[host], kernel, hints_))
-      continue;
-    for_each_slot(kernel, [&](int& buffer, bool written) {
-      if (written) segment_.last_writer[buffer] = std::max(host, segment_.last_writer[buffer]);
-    });
-    return;
-  }
+  if (try_merge(latest, kernel) || try_merge(sibling, kernel)) return;
+
+  // A small operand, such as the scale of a modulated norm, may have come between a kernel and its host.
+  const int host = writers.size() > 1 ? *std::next(writers.rbegin()) : -1;
+  if (host >= 0 && can_hoist(latest, host) && try_merge(host, kernel)) return hoist(latest, host);
   add_kernel(std::move(kernel));
+}
+
+bool KernelBuilder::try_merge(int host, Kernel& kernel) {
+  if (host < 0 || !options_.fuse || !open_to_merging_[host] || !merge(schedule_.kernels[host], kernel, hints_))
+    return false;
+  for_each_slot(kernel, [&](int& buffer, bool written) {
+    if (written) segment_.last_writer[buffer] = std::max(host, segment_.last_writer[buffer]);
+  });
+  return true;
+}
+
+bool KernelBuilder::can_hoist(int position, int before) {
+  constexpr int kMaxDistance = 8;
+  Kernel& moved = schedule_.kernels[position];
+  if (position - before > kMaxDistance || !std::holds_alternative<LoopKernel>(moved.work)) return false;
+  std::map<BufferId, bool> writes;
+  for_each_slot(moved, [&](int& buffer, bool written) { writes[buffer] = writes[buffer] || written; });
+  bool independent = true;
+  for (int passed = before; passed < position; ++passed) {
+    for_each_slot(schedule_.kernels[passed], [&](int& buffer, bool written) {
+      independent = independent && !(writes.contains(buffer) && (written || writes[buffer]));
+    });
+  }
+  return independent;
+}
+
+// Tasks name kernels by position, so they stay as they are.
+void KernelBuilder::hoist(int position, int before) {
+  std::set<BufferId> stored;
+  for (int at = before; at <= position; ++at) {
+    for_each_slot(schedule_.kernels[at], [&](int& buffer, bool written) {
+      if (written) stored.insert(buffer);
+    });
+  }
+  for (const BufferId buffer : stored) {
+    int& writer = segment_.last_writer[buffer];
+    writer = writer == position ? before : writer < position ? writer + 1 : writer;
+  }
+  const auto rotate = [&](auto& list) {
+    std::rotate(list.begin() + before, list.begin() + position, list.begin() + position + 1);
+  };
+  rotate(schedule_.kernels);
+  rotate(open_to_merging_);
 }
 
 void KernelBuilder::add_kernel(Kernel kernel, bool open_to_merging) {

@@ -77,6 +77,10 @@ class KernelBuilder {
   void copy(ValueId value, const Layout& to, const Expr& offset = 0);
   Layout new_layout(ValueId value, const Shape& shape, const std::vector<int>& slowest_first);
   void add_loop(Draft& draft, Shape outer, Shape inner = {});
+  bool try_merge(int host, Kernel& kernel);
+  /// Whether the kernel at `position` could run ahead of the one at `before`, and moving it there.
+  bool can_hoist(int position, int before);
+  void hoist(int position, int before);
   void add_kernel(Kernel kernel, bool open_to_merging = true);
 
   // products.cc

@@ -60,8 +60,8 @@ std::optional<AxisSplit> find_split(const Expr& e, const Shape& space) {
   return std::nullopt;
 }
 
-// How far one step along each variable moves the offset, from the middle of the space and with indices from data at
-// zero. Averaged over the axis, so that an axis which is divided, as in upsampling, still counts.
+// How far one step along each variable moves the offset, with indices from data at zero. It is the first step or the
+// average, if that is less or the first is zero, as in upsampling.
 std::vector<double> measure_strides(const Expr& offset, const Shape& space, const Hints& hints) {
   std::vector<double> strides(space.size());
   const auto at = [&](int axis, std::int64_t position) {
@@ -74,6 +74,8 @@ std::vector<double> measure_strides(const Expr& offset, const Shape& space, cons
     const std::int64_t last = hints.generic(space[axis]) - 1;
     if (last > 0 && sym::depends_on_loop(offset, axis)) {
       strides[axis] = std::abs(static_cast<double>(at(axis, last) - at(axis, 0))) / static_cast<double>(last);
+      const auto first_step = static_cast<double>(std::abs(at(axis, 1) - at(axis, 0)));
+      if (first_step > 0) strides[axis] = std::min(strides[axis], first_step);
     }
   }
   return strides;

@@ -118,12 +118,19 @@ void KernelBuilder::compute_product(const ir::Node& node) {
     kernel.work = MatMulKernel{matrices(0), matrices(1)};
   }
 
-  place(value, new_buffer(type, source_of(value)));
-  if (sym::product(type.shape) == 0) return;
   const Shape space = iteration_space(kernel);
+  const std::vector<Expr> variables = sym::loop_variables(space);
+  Expr offset = sym::flatten(variables, space);
+  if (node.as<ir::Attention>() != nullptr) {
+    // A token's heads lie side by side, as the projection that follows reads them.
+    layouts_[value] = new_layout(value, type.shape, {0, 2, 1, 3});
+    offset = sym::dot(variables, layouts_[value].strides);
+  } else {
+    place(value, new_buffer(type, source_of(value)));
+  }
+  if (sym::product(type.shape) == 0) return;
   Draft epilogue;
-  epilogue.store(layouts_[value].buffer, type.dtype, sym::flatten(sym::loop_variables(space), space),
-                 epilogue.builder.accumulator());
+  epilogue.store(layouts_[value].buffer, type.dtype, offset, epilogue.builder.accumulator());
   *storing_body(kernel) = epilogue.builder.finish();
   add_kernel(std::move(kernel));
 }

@@ -1,4 +1,4 @@
-# The Python package, and the layout of the wheel. In the build folder, python/ is importable as it stands.
+# The Python package. In the build folder, python/ is importable as it stands.
 
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
@@ -14,19 +14,6 @@ endforeach()
 file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 target_link_libraries(_core PRIVATE snugrt::snugrt)
-set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 nanobind_add_stub(snugrt_python MODULE _core OUTPUT ${package}/_core.pyi PYTHON_PATH ${package} DEPENDS _core
                   PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt)
-
-if(SKBUILD)
-  # The library finds NVRTC in NVIDIA's wheel beside ours, and the executable finds the library from the scripts folder.
-  set_property(TARGET snugrt APPEND PROPERTY INSTALL_RPATH $ORIGIN $ORIGIN/../../nvidia/cu13/lib)
-  set(python_lib $ORIGIN/../lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR})
-  set_target_properties(snugrt_cli PROPERTIES INSTALL_RPATH
-                                              "${python_lib}/site-packages/snugrt/lib;${python_lib}/dist-packages/snugrt/lib")
-  install(TARGETS _core DESTINATION snugrt COMPONENT wheel)
-  install(FILES ${package}/_core.pyi DESTINATION snugrt COMPONENT wheel)
-  install(TARGETS snugrt snugrt_ort snugrt_server DESTINATION snugrt/lib COMPONENT wheel)
-  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION snugrt COMPONENT wheel)
-  install(TARGETS snugrt_cli DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
-endif()

@@ -17,5 +17,4 @@ target_include_directories(snugrt_ort SYSTEM PRIVATE ${SNUGRT_ONNXRUNTIME_INCLUD
 target_link_libraries(snugrt_ort PRIVATE snugrt::snugrt fmt::fmt)
 # SnugRT's threads outlive a session, so unregistering the plugin must not unload the library.
 target_link_options(snugrt_ort PRIVATE LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-set_target_properties(snugrt_ort PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/snugrt/lib
-                                            INSTALL_RPATH $ORIGIN)
+set_target_properties(snugrt_ort PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/snugrt/lib)

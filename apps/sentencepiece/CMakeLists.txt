@@ -8,9 +8,3 @@ set_target_properties(snugrt_sentencepiece PROPERTIES LIBRARY_OUTPUT_DIRECTORY $
 # The library loads it from its own folder.
 add_dependencies(snugrt snugrt_sentencepiece)
 set_property(TARGET snugrt APPEND PROPERTY BUILD_RPATH $ORIGIN)
-if(SKBUILD)
-  install(TARGETS snugrt_sentencepiece DESTINATION snugrt/lib COMPONENT wheel)
-else()
-  install(TARGETS snugrt_sentencepiece LIBRARY)
-  set_property(TARGET snugrt APPEND PROPERTY INSTALL_RPATH $ORIGIN)
-endif()

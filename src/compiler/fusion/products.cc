@@ -65,7 +65,8 @@ View KernelBuilder::operand(ValueId value, const Shape& shape, const std::functi
   const std::optional<View> view = try_view(value, shape);
   if (view && accepts(*view)) return *view;
   const ValueId base = index_.view(value) != nullptr ? index_.producer(value)->inputs[0] : value;
-  if (roles_[base] == Role::Folded && options_.fold_constants) return dense_view(constant_buffer_(value), shape);
+  if (roles_[base] == Role::Folded && options_.fold_constants && index_.is_constant(value))
+    return dense_view(constant_buffer_(value), shape);
   if (!segment_.dense_copies.contains(value)) {
     const BufferId buffer = new_buffer(index_.type(value), source_of(value));
     write(value, buffer);

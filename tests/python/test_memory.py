@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 
 import numpy as np
 import pytest
@@ -142,15 +143,35 @@ def test_equal_weights_are_held_once(heavy, device):
     heavy.check(first)
 
 
-def test_engines_in_a_row_need_the_scratch_of_the_largest(tmp_path, device):
-    stacks = [Stack(tmp_path, seed, width=256) for seed in range(8)]
-    engines = [snugrt.compile(stack.path, device) for stack in stacks]
+def test_engines_in_a_row_need_the_scratch_of_the_largest(write_model, executable, device):
+    paths = []
+    for part, hidden in enumerate(256 * np.array([1, 4, 7, 2, 5, 8, 3, 6])):
+        graph = f"""part{part} (float[rows, 16] x) => (float[rows, 16] y) {{
+            wide = MatMul(x, up)  active = Relu(wide)  y = MatMul(active, down)
+        }}"""
+        up = np.ones((16, hidden), np.float32)
+        paths.append(write_model(graph, up=up, down=up.T))
+    engines = [snugrt.compile(path, device) for path in paths]
     held(device)
-    for i, (stack, engine) in enumerate(zip(stacks, engines, strict=True)):
-        stack.check(engine, 500 * (1 + i * 3 % 8))
+    x = np.zeros((2000, 16), np.float32)
+    for engine in engines:
+        x = engine.run({"x": x})["y"]
     scratch = sum(row.bytes for row in snugrt.memory(device).rows if row.purpose == "scratch")
-    largest = engines[0].plan({"x": (4000, 256)}).scratch_bytes
-    assert largest <= scratch < largest + page(device)
+    largest = max(engine.plan({"x": x.shape}).scratch_bytes for engine in engines)
+    assert 2000 * 2048 * 4 <= largest <= scratch < largest + page(device)
+
+    from_cpp = subprocess.check_output([executable("example_chain"), device, "2000", *paths])
+    assert re.findall(rb"(\d+)\tscratch", from_cpp) == [b"%d" % scratch]
+
+
+@pytest.mark.parametrize("room", [8, 64])
+def test_tuning_stays_within_the_budget(room, tmp_path, device):
+    stack = Stack(tmp_path, layers=1, width=512)
+    with budget(room * MIB, device):
+        shapes = {"x": (256, 512)}
+        stack.check(
+            snugrt.compile(stack.path, device, shapes=shapes, tuning_seconds=0.5, cache=False)
+        )
 
 
 def test_a_refusal_says_what_holds_the_memory_and_leaves_the_engine_usable(stack, device):

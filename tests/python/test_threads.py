@@ -31,6 +31,39 @@ def test_eight_threads_match_serial_results(stack, device):
     run_side_by_side(engine, [stack.check(engine, 1 + 37 * i) for i in range(8)])
 
 
+def test_fresh_buffers_and_alternating_shapes_give_right_results(stack, device):
+    engine = snugrt.compile(stack.path, device)
+    cases = [stack.check(engine, rows) for rows in 4 * (3, 200, 3, 17)]
+    inputs = [snugrt.tensor(x, device) for x, _ in cases]
+    outputs = [engine.run({"x": x})["y"] for x in inputs]
+    for output, (_, y) in zip(outputs, cases, strict=True):
+        assert np.array_equal(output.numpy(), y)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_another_threads_capture_and_a_run_do_not_disturb_each_other(stack, device):
+    import torch
+
+    engine = snugrt.compile(stack.path, device)
+    stack.check(engine)
+    counter, graph = torch.zeros(1, device=device) + 0, torch.cuda.CUDAGraph()
+    with ThreadPoolExecutor(1) as pool, torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        counter += 1
+        list(pool.map(stack.check, 3 * [engine]))  # The first of them makes a graph of its own.
+    graph.replay()
+    assert counter.item() == 1
+
+
+def test_no_more_threads_run_than_the_cpu_set_allows(stack):
+    script = """
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+before = status("Threads")
+snugrt.compile(sys.argv[1], "cpu").run({"x": np.ones((5000, 128), np.float32)})
+report(started=status("Threads") - before)
+"""
+    assert in_new_process(script, stack.path) == {"started": 0}
+
+
 def test_threads_wait_for_scratch_and_never_pass_the_budget(write_model, stack, device):
     # The output is tiny, so that results still in callers' hands take next to nothing.
     path = write_model(

@@ -88,7 +88,8 @@ class Weights:
 
     def without_values(self) -> Weights:
         """The same names, types and ties, holding no memory."""
-        hollow, holder = Weights(), {}
+        hollow = Weights()
+        holder: dict[str, torch.Tensor] = {}
         for name, names in self.ties().items():
             holder[name] = holder[names[0]] if names[0] in holder else self.own(name).to("meta")
             hollow.track(name, holder, name)
@@ -129,7 +130,8 @@ class Weights:
 
     def checked(self, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """`tensors` under every name that each has. Raises Error for any that does not fit."""
-        ties, complete = self.ties(), {}
+        ties = self.ties()
+        complete: dict[str, torch.Tensor] = {}
         for name, tensor in tensors.items():
             if name not in self:
                 raise _core.Error(f"cannot refit {name!r}: the model has no such weight")

@@ -53,6 +53,7 @@ Results max_pool(Call& c) {
 
 template <int kAxes>
 Results average_pool(Call& c) {
+  check(is_float(c.dtype()), "integers cannot be averaged");
   const bool count_padding = c.named("count_include_pad").flag();
   return on_images(c[0], kAxes, [&](Value x) { return ops::average_pool(x, window_of(c, kAxes), count_padding); });
 }
@@ -61,6 +62,7 @@ Results average_pool(Call& c) {
 template <Op kOp, int kAxes>
 Results adaptive_pool(Call& c) {
   const Value x = c[0];
+  check(is_float(x.dtype()), "integers cannot be pooled adaptively");
   const int first = x.rank() - kAxes;
   const Shape sizes = c[1].exprs(kAxes);
   if (sym::product(sizes) == 1) {

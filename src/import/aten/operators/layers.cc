@@ -1,3 +1,4 @@
+#include <cmath>
 #include <limits>
 
 #include "base/error.h"
@@ -28,8 +29,11 @@ Results linear(Call& c) {
 
 Results add_product(Call& c) {
   const Value addend = c[0];
-  const Value product = ops::scaled(ops::matmul(c[1], c[2]), c.named("alpha").real());
-  const double beta = c.named("beta").real();
+  const auto factor = [&](const char* name) {
+    return is_float(c.dtype()) ? c.named(name).real() : std::trunc(c.named(name).real());
+  };
+  const Value product = ops::scaled(ops::matmul(c[1], c[2]), factor("alpha"));
+  const double beta = factor("beta");
   return beta == 0 ? product : product + ops::scaled(addend, beta);
 }
 

@@ -23,6 +23,7 @@ Batch = list[list[int]]
 Generate = Callable[[Batch], Batch]
 
 NEW_TOKENS = 64
+SECONDS = 1.5
 FLAN_T5_XL = {
     "vocab_size": 32128,
     "d_model": 2048,
@@ -177,12 +178,12 @@ def _logits_error(folder: Path, device: str) -> Iterator[tuple[float, float]]:
     yield relative_error([ours], [exact]), relative_error([theirs], [exact])
 
 
-def _time(runner: str, folder: Path, device: str, repeats: int) -> Iterator[Any]:
+def _time(runner: str, folder: Path, device: str) -> Iterator[Any]:
     generate = RUNNERS[runner](folder, device)
     results = []
     for case in CASES[device]:
         batch, times = case.prompts(), []
-        for _ in range(1 + repeats):
+        while len(times) < 2 or sum(times[1:]) < SECONDS:  # The first is a warm-up.
             start = time.perf_counter()
             tokens = generate(batch)
             times.append(time.perf_counter() - start)
@@ -198,7 +199,7 @@ def speed(device: str, jobs: int) -> None:
     if not ours <= max(theirs, 1e-4):
         raise AssertionError("the logits are wrong")
     names = ["snugrt", *PEERS[device]]
-    results = {name: Process(_time, name, folder, device, 3).result() for name in names}
+    results = {name: Process(_time, name, folder, device).result() for name in names}
     rows = []
     for at, case in enumerate(CASES[device]):
         rate, tokens = results["snugrt"][at]

@@ -50,10 +50,18 @@ class T5 final : public Architecture {
     for (std::int64_t ahead = -max_distance_; ahead <= max_distance_; ++ahead) {
       buckets.push_back(bucket_of(std::abs(ahead), buckets_ / 2, max_distance_) + (ahead > 0 ? buckets_ / 2 : 0));
     }
-    const Value biases = bias_table(network, "encoder", buckets);
+    // An entry for every distance among these tokens spares attention a clamp for each score.
+    const Value near = bias_table(network, "encoder", buckets);
+    const ops::Expr& count = input.tokens.dim(0);
+    const Value biases = ops::map(near.graph(), DType::F32, {near.dim(0), 2 * count}, [&](Point& point) {
+      const ops::Expr position = point.at()[1] - count + max_distance_;
+      const auto edge = [&](std::int64_t place) { return point.load(near, {point.at()[0], place}); };
+      return point.load_or(near, {point.at()[0], position},
+                           select(point.index(position) < 0, edge(0), edge(2 * max_distance_)));
+    });
     const auto score = [&](Point& point, const Scalar& product) {
       const ops::Index& at = point.at();
-      return product + point.load(biases, {at[1], sym::clamp(at[3] - at[2] + max_distance_, 0, 2 * max_distance_)});
+      return product + point.load(biases, {at[1], at[3] - at[2] + count});
     };
 
     Value x = network.embed(input.tokens, embedding(network), sizes);

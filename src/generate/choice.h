@@ -21,7 +21,6 @@ struct Sampling {
   float top_k = 1;
   float top_p = 1;
   float min_p = 0;
-  float draw = 0;  ///< Uniform in [0, 1).
 };
 
 /// How much of the distribution a search looks at. It stays the same from step to step.
@@ -36,6 +35,7 @@ struct Question {
   bool normalize = false;  ///< Scores are log-probabilities, not logits.
   std::vector<Edit> edits;
   Sampling sampling;
+  std::uint64_t random_key = 0;
   Appetite appetite;
 };
 

@@ -68,6 +68,7 @@ Shapes Model::decoder_shapes(const Load& load) {
           {"edits", {load.edits, 2}},
           {"ranked", {load.ranking_sequences}},
           {"sampling", {load.ranking_sequences, kSamplingFields}},
+          {"keys", {load.ranking_sequences}},
           {"depth", {load.appetite.ranked, 0}},
           {"listed", {load.appetite.listed, 0}},
           {"shown", {load.showing_sequences}}};
@@ -128,6 +129,7 @@ void Model::write_questions(std::span<const Sequence> sequences) {
   auto edits = decoder_.port<float>("edits").begin();
   auto ranked = decoder_.port("ranked").begin();
   auto sampling = decoder_.port<Sampling>("sampling").begin();
+  auto keys = decoder_.port<std::uint64_t>("keys").begin();
   auto shown = decoder_.port("shown").begin();
 
   for (int at = 0; at < std::ssize(sequences); ++at) {
@@ -146,6 +148,7 @@ void Model::write_questions(std::span<const Sequence> sequences) {
     if (question.appetite.ranked > 0) {
       *ranked++ = at;
       *sampling++ = question.sampling;
+      *keys++ = question.random_key;
     }
     if (question.appetite.logits) *shown++ = at;
   }

@@ -19,13 +19,11 @@ class SingleSearch final : public Search {
       : request_(request), config_(request.config), appetite_(appetite), sequence_{config_.decoder_start_token_id} {}
 
   std::vector<Question> questions() const override {
-    constexpr int kDrawBits = 24;
-    const auto draw = static_cast<float>(mix(request_.seed, sequence_.size()) >> (64 - kDrawBits));
     return {{.token = sequence_.back(),
              .edits = edits_for(config_, sequence_),
              .sampling = {static_cast<float>(config_.temperature), static_cast<float>(appetite_.ranked),
-                          static_cast<float>(config_.top_p), static_cast<float>(config_.min_p),
-                          std::ldexp(draw, -kDrawBits)},
+                          static_cast<float>(config_.top_p), static_cast<float>(config_.min_p)},
+             .random_key = mix(request_.seed, sequence_.size()),
              .appetite = appetite_}};
   }
 

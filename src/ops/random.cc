@@ -22,22 +22,28 @@ Scalar mixed(Scalar z) {
   return z ^ (z >> 31);
 }
 
+Scalar bits_at(const Scalar& key, const Scalar& position) {
+  return mixed(mixed(convert(key, DType::U64)) + convert(position + 1, DType::U64) * 0x9e3779b97f4a7c15ULL);
+}
+
+Scalar fraction(const Scalar& low) {
+  return convert(convert(low & ((1 << kFractionBits) - 1), DType::I32), DType::F32) * (1.0 / (1 << kFractionBits));
+}
+
 /// `function` gets two independent numbers in [0, 1).
 Value draw(GraphBuilder& graph, const Shape& shape, Seed seed, Scalar (*function)(const Scalar&, const Scalar&)) {
   // The attributes keep two draws from being shared as one node.
   const ir::HostCall entropy{kEntropyFunction, std::to_string(graph.graph().types.size())};
   const Value key = seed ? from_expr(graph, *seed) : graph.add(entropy, {}, ir::TensorType{DType::I64, {}});
   return map(graph, DType::F32, shape, [&](Point& point) {
-    const Scalar position = convert(point.index(sym::flatten(point.at(), shape) + 1), DType::U64);
-    const Scalar bits = mixed(mixed(convert(point.load(key, {}), DType::U64)) + position * 0x9e3779b97f4a7c15ULL);
-    const auto fraction = [](const Scalar& low) {
-      return convert(convert(low & ((1 << kFractionBits) - 1), DType::I32), DType::F32) * (1.0 / (1 << kFractionBits));
-    };
+    const Scalar bits = bits_at(point.load(key, {}), point.index(sym::flatten(point.at(), shape)));
     return function(fraction(bits >> 32), fraction(bits));
   });
 }
 
 }  // namespace
+
+Scalar uniform_at(const Scalar& key, const Scalar& position) { return fraction(bits_at(key, position) >> 32); }
 
 Value random_uniform(GraphBuilder& graph, const Shape& shape, Seed seed) {
   return draw(graph, shape, seed, [](const Scalar& u, const Scalar&) { return u; });

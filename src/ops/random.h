@@ -11,6 +11,9 @@ namespace snugrt::ops {
 
 using Seed = std::optional<std::int64_t>;
 
+/// The number in [0, 1) that two integers stand for.
+Scalar uniform_at(const Scalar& key, const Scalar& position);
+
 /// In [0, 1).
 Value random_uniform(GraphBuilder& graph, const Shape& shape, Seed seed);
 /// With mean 0 and variance 1.

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "ops/elementwise.h"
+#include "ops/random.h"
 #include "ops/reduce.h"
 #include "ops/search.h"
 #include "ops/views.h"
@@ -20,7 +21,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// About the square root of a vocabulary over a usual K.
 constexpr std::int64_t kGroup = 64;
 
-enum Setting : std::uint8_t { kTemperature, kTopK, kTopP, kMinP, kDraw, kSettings };
+enum Setting : std::uint8_t { kTemperature, kTopK, kTopP, kMinP, kSettings };
 
 Expr row_at(Point& point, Value list, Value matrix) {
   return point.clamped_index(point.load(list, {point.at()[0]}), matrix.dim(0));
@@ -87,8 +88,10 @@ ops::Ranked rank(Value scores, Value rows, const Expr& k) {
                    [&](Point& point) { return point.index(token_of(point, winner(point))); })};
 }
 
-/// Inverts the cumulative weight of the tokens that top-k, top-p and min-p leave, in that order.
-Value draw(const ops::Ranked& best, Value sampling) {
+/// A race among the tokens that top-k, top-p and min-p leave, with exponential times. A token's luck follows from the
+/// key and its id, not its rank, so a change in rounding changes the winner only of a close race.
+Value draw(const ops::Ranked& best, Value sampling, Value keys) {
+  constexpr double kHalfStep = 0x1p-25;  // Of uniform_at's numbers.
   ir::GraphBuilder& graph = sampling.graph();
   const Expr& count = sampling.dim(0);
   const Expr& k = best.values.dim(1);
@@ -99,20 +102,19 @@ Value draw(const ops::Ranked& best, Value sampling) {
     return select(kept, exp(lead / setting(point, kTemperature)), 0);
   });
   const Value running = ops::scan(Op::Add, weights, 1);
-  const Value mass = ops::map_reduce(graph, DType::F32, {count}, Op::Max, {k}, [&](Point& point) {
+  const Value speeds = ops::map(graph, DType::F32, {count, k}, [&](Point& point) {
     const Expr& row = point.at()[0];
-    const Expr& place = point.inner()[0];
-    const Scalar in_nucleus =
-        point.load_or(running, {row, place - 1}, -1) < setting(point, kTopP) * point.load(running, {row, k - 1});
-    const Scalar kept = in_nucleus & (point.load(weights, {row, place}) >= setting(point, kMinP));
-    return select(kept, point.load(running, {row, place}), 0);
+    const Scalar weight = point.load(weights, point.at());
+    const Scalar before = point.load_or(running, {row, point.at()[1] - 1}, -1);
+    const Scalar kept =
+        (before < setting(point, kTopP) * point.load(running, {row, k - 1})) & (weight >= setting(point, kMinP));
+    const Scalar uniform = ops::uniform_at(point.load(keys, {row}), point.load(best.indices, point.at()));
+    return select(kept, weight / (kHalfStep - ir::apply(Op::Log1p, {-uniform})), 0);
   });
-  const Value passed = ops::map_reduce(graph, DType::I32, {count}, Op::Add, {k}, [&](Point& point) {
-    const Scalar target = setting(point, kDraw) * point.load(mass, point.at());
-    return point.load(running, {point.at()[0], point.inner()[0]}) < target;
-  });
-  return ops::map(graph, DType::I32, {count}, [&](Point& point) {
-    return point.load(best.indices, {point.at()[0], point.clamped_index(point.load(passed, point.at()), k)});
+  const Value fastest = ops::reduce(Op::Max, speeds, {1}, false);
+  return ops::map_reduce(graph, DType::I32, {count}, Op::Max, {k}, [&](Point& point) {
+    const ops::Index at{point.at()[0], point.inner()[0]};
+    return select(equal(point.load(speeds, at), point.load(fastest, point.at())), point.load(best.indices, at), 0);
   });
 }
 
@@ -136,7 +138,8 @@ void choose_tokens(Value logits) {
 
   const Value ranked = list("ranked");
   const ops::Ranked best = rank(scores, ranked, extent("depth"));
-  graph.output("drawn", draw(best, graph.input("sampling", {DType::F32, {ranked.dim(0), +kSettings}})));
+  const Value sampling = graph.input("sampling", {DType::F32, {ranked.dim(0), +kSettings}});
+  graph.output("drawn", draw(best, sampling, graph.input("keys", {DType::U64, ranked.shape()})));
   const Expr listed = extent("listed");
   graph.require(sym::less_equal(listed, best.values.dim(1)), "more tokens are listed than ranked");
   graph.output("candidates", ops::narrow(best.indices, 1, 0, listed));

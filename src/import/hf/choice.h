@@ -10,7 +10,8 @@ namespace snugrt::hf {
 ///   edited[E, 2]      I32  a sequence, or -1, and a token; no pair twice
 ///   edits[E, 2]       F32  a penalty that scales that score towards -inf, and a bias that is then added
 ///   ranked[R]         I32  the sequences whose K best tokens are needed
-///   sampling[R, 5]    F32  temperature, top-k, top-p, min-p, and a uniform draw from [0, 1)
+///   sampling[R, 4]    F32  temperature, top-k, top-p and min-p
+///   keys[R]           U64  from which the random numbers follow
 ///   depth[K, 0], listed[C, 0]  whose shapes give K and C <= K
 ///   shown[L]          I32  the sequences whose logits are wanted
 /// and these outputs:

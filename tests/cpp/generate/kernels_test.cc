@@ -1,4 +1,7 @@
 // Ragged attention against its definition, on every device that is here, and the NCCL calls.
+#include <algorithm>
+#include <array>
+
 #include "cpu/harness.h"
 #include "cuda/run/device.h"
 #include "cuda/run/nccl.h"

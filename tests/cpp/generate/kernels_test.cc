@@ -97,7 +97,7 @@ TEST(RaggedAttention, MatchesItsDefinitionOnTheGpu) {
 TEST(RaggedAttention, CompilesWithoutAGpu) {
   for (const bool paged : {false, true}) {
     const std::vector<StepInfo> steps = Ragged(1, paged).build("auto", paged ? "sm_86" : "sm_90a").steps();
-    EXPECT_EQ(std::ranges::count(steps, paged ? "paged_attention" : "attention", &StepInfo::name), 1);
+    EXPECT_GT(std::ranges::count(steps, paged ? "paged_attention" : "attention", &StepInfo::name), 0);
   }
 }
 

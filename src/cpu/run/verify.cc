@@ -165,7 +165,7 @@ class BytecodeVerifier {
       case Opcode::Accumulator:
         return require_sound(setting_.has_sums && span == Span::Full && bytes == 4, "has no such sums");
       case Opcode::Chain: return verify_chain(instruction);
-      case Opcode::Convert: return lanes(instruction.a, span, operand_bytes);
+      case Opcode::Convert: return dense(instruction.a, span, operand_bytes);
       case Opcode::Bound: lanes(instruction.a, span, 8); [[fallthrough]];
       case Opcode::Index: return verify_addresses(instruction);
       case Opcode::Load: operands_.buffer(instruction.target); return verify_addresses(instruction);

@@ -28,6 +28,25 @@ TEST(ThreadPool, ServesConcurrentCallers) {
   }
 }
 
+TEST(ThreadPool, FinishesAllTasksWhileAWorkerIsHeldUp) {
+  const std::thread::id caller = std::this_thread::get_id();
+  std::atomic<int> done = 0;
+  parallel(100, thread_count(), [&](Tasks& tasks) {
+    while (std::this_thread::get_id() != caller && done < 100) std::this_thread::yield();
+    for (std::int64_t task = 0; tasks.next(task);) ++done;
+  });
+  EXPECT_EQ(done, 100);
+}
+
+TEST(ThreadPool, LeavesTheCpusToBusyCallers) {
+  const auto shares = [] { return try_share(2, 2, [](const void*, Tasks&) {}, nullptr); };
+  {
+    const std::vector<BusyCaller> callers(thread_count());
+    EXPECT_FALSE(shares());
+  }
+  EXPECT_EQ(shares(), thread_count() > 1);
+}
+
 TEST(ThreadPool, PassesOnAnErrorAndStaysUsable) {
   EXPECT_THROW(parallel(8, 2, [](Tasks&) { throw std::runtime_error("no"); }), std::runtime_error);
   EXPECT_TRUE(runs_each_task_once(1000));

@@ -18,17 +18,12 @@ namespace {
 
 using std::int32_t, std::uint16_t, std::uint32_t, std::uint8_t;
 
-template <typename From, typename To, To (*Function)(From)>
-HWY_INLINE void convert_chunk(const From* HWY_RESTRICT in, To* HWY_RESTRICT out) {
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < kChunk; ++i) out[i] = Function(in[i]);
-}
-
+/// One plain loop, so that the compiler can fill whole vectors of the narrower type. No conversion's operand repeats.
 template <typename From, typename To, To (*Function)(From)>
 void each(Lanes a, Lanes /*b*/, Lanes /*c*/, std::byte* out, int64_t count) {
-  for (int64_t i = 0; i < count; i += kChunk) {
-    convert_chunk<From, To, Function>(a.from<From>(i), reinterpret_cast<To*>(out) + i);
-  }
+  const From* HWY_RESTRICT from = a.from<From>(0);
+  To* HWY_RESTRICT to = reinterpret_cast<To*>(out);
+  for (int64_t i = 0, end = (count + kChunk - 1) & -kChunk; i < end; ++i) to[i] = Function(from[i]);
 }
 
 template <typename From, typename To>

@@ -1,8 +1,10 @@
 #include "ops/definitions.h"
 
+#include <array>
 #include <limits>
 
 #include "base/error.h"
+#include "ops/cast.h"
 #include "ops/elementwise.h"
 #include "ops/products.h"
 #include "ops/reduce.h"
@@ -88,6 +90,11 @@ Value definition(const ir::Primitive& primitive, std::span<const Value> inputs, 
   if (const auto* attention = std::get_if<ir::Attention>(&primitive)) return define_attention(*attention, inputs, type);
   invariant(std::holds_alternative<ir::MatMul>(primitive), "this primitive has no definition in others");
   return define_matmul(inputs[0], inputs[1], type);
+}
+
+Value widened_fp8_product(std::span<const Value> inputs, const ir::TensorType& type) {
+  const std::array operands{cast(inputs[0], DType::BF16), cast(inputs[1], DType::BF16)};
+  return inputs[0].graph().add(ir::MatMul{}, operands, type);
 }
 
 }  // namespace snugrt::ops

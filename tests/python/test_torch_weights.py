@@ -260,3 +260,11 @@ def test_fp8_equals_pytorchs_own_rounding_with_row_scales(device):
         model.weight.normal_()
     x[5, 7] = float("inf")
     assert compiled(x).isfinite().all(1).tolist() == [row != 5 for row in range(40)]
+
+
+@pytest.mark.parametrize("target", ["sm_86", "sm_89", "sm_90a"])
+def test_fp8_compiles_for_gpus_with_and_without_it(target):
+    program = export(nn.Linear(256, 256, dtype=torch.bfloat16), (torch.ones(64, 256).bfloat16(),))
+    engine = snugrt.compile(program, target=target, precision="fp8")
+    bytes_a_weight = engine.plan().weights_bytes / 256**2
+    assert bytes_a_weight < (2.1 if target == "sm_86" else 1.1)

@@ -2,7 +2,7 @@
 
 #include "cpu/emit/kernels.h"
 #include "cpu/emit/quantized.h"
-#include "ops/cast.h"
+#include "ops/definitions.h"
 
 namespace snugrt::cpu {
 namespace {
@@ -14,10 +14,8 @@ class Target : public compiler::Target {
   /// The kernels take every product that the IR allows, and have faster forms for quantised ones.
   std::optional<ir::Value> legalize(const ir::Primitive& primitive, std::span<const ir::Value> inputs,
                                     const ir::TensorType& type, compiler::Precision /*precision*/) const override {
-    if (!is_minifloat(inputs[0].dtype())) return quantized_product(primitive, inputs, type);
-    // BF16 holds every E4M3 number exactly.
-    return inputs[0].graph().add(
-        primitive, std::array{ops::cast(inputs[0], DType::BF16), ops::cast(inputs[1], DType::BF16)}, type);
+    if (is_minifloat(inputs[0].dtype())) return ops::widened_fp8_product(inputs, type);
+    return quantized_product(primitive, inputs, type);
   }
 
   std::vector<std::vector<engine::Step>> emit(std::span<const compiler::Kernel> kernels,

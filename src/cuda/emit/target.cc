@@ -103,6 +103,7 @@ class Target final : public compiler::Target {
 
   std::optional<ir::Value> legalize(const ir::Primitive& primitive, std::span<const ir::Value> inputs,
                                     const ir::TensorType& type, compiler::Precision /*precision*/) const override {
+    if (is_minifloat(inputs[0].dtype()) && gpu_.capability < 89) return ops::widened_fp8_product(inputs, type);
     if (const auto* conv = std::get_if<ir::Conv>(&primitive)) {
       return is_depthwise(conv->groups, inputs[1].shape()) ? std::nullopt : legalize_conv(*conv, inputs, type);
     }

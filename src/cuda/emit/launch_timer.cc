@@ -25,7 +25,7 @@ extern "C" __global__ void spacer() {
 })";
 
 const LaunchSpec& spacer_spec() {
-  static const LaunchSpec spec{.entry = "spacer", .threads = 128};
+  static const LaunchSpec spec{.entry = "spacer", .threads = 128, .overlaps = true};
   return spec;
 }
 

@@ -71,7 +71,8 @@ void add_random_layers(Trials& trials, const Options& options) {
   std::mt19937 random(options.number("seed"));
   for (int cases = options.number("cases"), draws = cases * kMostDrawsACase; cases > 0 && draws > 0; --draws) {
     const Layer& layer = trials.add_layer("random", random_case(random));
-    if (filtered(tactics_for(layer.problem, trials.gpu()), options).empty()) continue;
+    const bool supported = layer.problem.type != cuda::Operand::E4M3 || trials.gpu().capability >= 89;
+    if (!supported || filtered(tactics_for(layer.problem, trials.gpu()), options).empty()) continue;
     --cases;
     for (int j = 0; j < options.number("tactics"); ++j) {
       // Tactics meant for other sizes must be right too.

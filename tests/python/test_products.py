@@ -134,3 +134,29 @@ def test_branches_that_share_an_input(compare, write_model):
         w=-normal(32, 64, 3, 3)[::-1],
     )
     compare(path, None, *({"x": normal(n, 64, 24, 24)} for n in (1, 40, 2)))
+
+
+def test_tuning_goes_on_from_what_the_cache_holds(device, write_model, tmp_path):
+    if device == "cpu":
+        pytest.skip("only the GPU's kernels are tuned")
+    x, u, v = normal(200, 512), normal(512, 384), normal(384, 640)
+    path = write_model(
+        "layers (float[200, 512] x) => (float[200, 640] y) { t = MatMul(x, u)  r = Relu(t)  y = MatMul(r, v) }",
+        u=u,
+        v=v,
+    )
+    expected = np.maximum(x @ u, 0) @ v
+    entries = tmp_path / "cache" / "tuning"
+
+    def tactics_timed_after_a_round():
+        engine = snugrt.compile(path, device=device, tuning_seconds=0.001, cache_dir=entries.parent)
+        assert np.linalg.norm(engine.run({"x": x})["y"] - expected) < 2e-3 * np.linalg.norm(
+            expected
+        )
+        return sum(int(entry.read_text().split()[0]) for entry in entries.iterdir())
+
+    first = tactics_timed_after_a_round()
+    assert 0 < first < tactics_timed_after_a_round()
+    for entry in entries.iterdir():
+        entry.write_text("999999 999998 1.0")
+    assert tactics_timed_after_a_round() == first

@@ -37,6 +37,9 @@ class ProductWriter {
             {"kRank", problem_.rank},
             {"kAAlongK", problem_.a.along_k},
             {"kBAlongK", problem_.b.along_k},
+            {"kAEarly", problem_.a.early},
+            {"kBEarly", problem_.b.early},
+            {"kSkipsTaps", problem_.rank > 0 && tactic_.patches == 0 && product_.axes[0].dilation > 1},
             {"kRunBatch", tactic_.run_batch},
             {"kRowConstants", product_.row_constants}});
     const std::string_view family = tactic_.wgmma != 0 ? "wgmma" : "mma";
@@ -121,11 +124,8 @@ class ProductWriter {
             {"kStagingOffset", layout_.staging_offset},
             {"kBarrierOffset", layout_.barrier_offset},
             {"kHalfStaging", tactic_.half_staging},
-            {"kAEarly", problem_.a.early},
-            {"kBEarly", problem_.b.early},
             {"kABatched", product_.a.group != Expr(0)},
-            {"kBBatched", product_.b.group != Expr(0)},
-            {"kSkipsTaps", problem_.rank > 0 && tactic_.patches == 0 && product_.axes[0].dilation > 1}});
+            {"kBBatched", product_.b.group != Expr(0)}});
     constants_ += wgmma_source("wgmma", {.type = problem_.type,
                                          .columns = tactic_.tile_n,
                                          .a_transposed = !problem_.a.along_k,

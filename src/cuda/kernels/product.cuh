@@ -5,6 +5,8 @@
 //   kSplit               how many partial sums make up each result; they are added in a fixed order
 //   kRank                the spatial axes of a convolution; 0 for a matrix product
 //   kAAlongK, kBAlongK   whether the operand is contiguous along K, rather than along M or N
+//   kAEarly, kBEarly     whether the operand may be read before the previous kernel has ended
+//   kSkipsTaps           whether to look for rows of taps that fall wholly in padding
 //   kRunBatch            for how many rows at once a thread of the epilogue loads
 //   kRowConstants        whether some constant that the epilogue loads varies with the row
 #pragma once
@@ -56,6 +58,17 @@ struct Window {
       m /= axes[i].output;
     }
     return m;
+  }
+
+  /// Narrows [begin, end), which runs evenly through all the taps from 0, to those rows of taps that reach the input
+  /// from some output pixel in [top, bottom).
+  __device__ __forceinline__ void skip_padding(int top, int bottom, int& begin, int& end) const {
+    const Axis axis = axes[0];
+    int first[greatest(kRank, 1)], last[greatest(kRank, 1)];
+    if (locate(top, first) != locate(bottom - 1, last)) return;
+    const int a_row = end / axis.taps;
+    end = least(ceil_div(greatest(axis.input - first[0], 0), axis.dilation), axis.taps) * a_row;
+    begin = least(ceil_div(greatest(-last[0], 0), axis.dilation) * a_row, end);
   }
 
   /// How far tap number `tap` lies from the first one.

@@ -255,31 +255,40 @@ __device__ __forceinline__ void run_mma(const Sizes& sizes, const Window<Constan
 
   const P p{{}, sizes, window, hook};
   const Tile tile = TileOrder<P::kTileM, P::kTileN>(sizes)[blockIdx.x];
-  const int steps = ceil_div(sizes.k * window.taps(), P::kTileK);
+  int begin = 0;
+  int end = sizes.k * window.taps();
+  if constexpr (P::kSkipsTaps) window.skip_padding(tile.m, least(tile.m + P::kTileM, sizes.m), begin, end);
+  const int steps = ceil_div(end - begin, P::kTileK);
   const PixelGather<P, A> pixels(p, a, tile);
   const auto a_stage = [&](int stage) { return mma_shared + stage * (A::kBytes + B::kBytes); };
-  const auto load = [&](int step, int stage) {
+  const auto load_b = [&](int step, int stage) {
+    B::load(a_stage(stage) + A::kBytes, p, b, tile.g, tile.n, sizes.n, begin + step * P::kTileK);
+  };
+  const auto load = [&](int step, int stage, bool with_b) {
     if (step < steps) {
       if constexpr (P::kRank > 0) {
-        pixels.load(a_stage(stage), step * P::kTileK);
+        pixels.load(a_stage(stage), begin + step * P::kTileK);
       } else {
         A::load(a_stage(stage), p, a, tile.g, tile.m, sizes.m, step * P::kTileK);
       }
-      B::load(a_stage(stage) + A::kBytes, p, b, tile.g, tile.n, sizes.n, step * P::kTileK);
+      if (with_b) load_b(step, stage);
     }
     copy_async_commit();
   };
 
+  constexpr bool kStartsEarly = P::kBEarly && __CUDA_ARCH__ >= 900;
+#pragma unroll 1
+  for (int step = 0; kStartsEarly && step < least(P::kStages - 1, steps); ++step) load_b(step, step);
   wait_for_previous_kernel();
   allow_next_kernel();
   WarpTile<P, A, B> sums(warp_index());
 #pragma unroll 1
-  for (int step = 0; step < P::kStages - 1; ++step) load(step, step);
+  for (int step = 0; step < P::kStages - 1; ++step) load(step, step, !kStartsEarly);
 #pragma unroll 1
   for (int step = 0, stage = 0, vacant = P::kStages - 1; step < steps; ++step) {
     copy_async_wait<P::kStages - 2>();
     __syncthreads();
-    load(step + P::kStages - 1, vacant);
+    load(step + P::kStages - 1, vacant, true);
     sums.multiply(a_stage(stage), a_stage(stage) + A::kBytes);
     vacant = stage;
     stage = stage + 1 == P::kStages ? 0 : stage + 1;

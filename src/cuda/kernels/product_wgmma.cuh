@@ -11,7 +11,7 @@
 //                           kPatchWidth wide, and all its taps read one patch of kPatchRows x kPatchColumns.
 //   kStageTaps              with patches, a stage holds no A, but the weights of this many taps
 //   kStagingOffset, kBarrierOffset   in shared memory. At 0, the staging overlays the stages.
-//   kHalfStaging, kAEarly, kBEarly, kABatched, kBBatched, kSkipsTaps
+//   kHalfStaging, kABatched, kBBatched
 //   wgmma()                 see cuda/emit/wgmma_source.h
 #pragma once
 

@@ -154,7 +154,9 @@ struct WgmmaBlock {
 
   __device__ __forceinline__ Job job(u32 index) const {
     Job job{order[index], 0, static_cast<int>(steps_a_tap()) * p.window.taps() / P::kStageTaps};
-    if constexpr (P::kSkipsTaps) skip_padding(job);
+    if constexpr (P::kSkipsTaps) {
+      p.window.skip_padding(job.tile.m, least(job.tile.m + P::kTileM * P::kClusterM, p.sizes.m), job.begin, job.end);
+    }
     if constexpr (P::kSplit > 1) {
       const u32 parts = (job.end - job.begin) / steps_a_patch();
       job.end = job.begin + parts * (rank() + 1) / P::kSplit * steps_a_patch();
@@ -163,17 +165,6 @@ struct WgmmaBlock {
     job.tile.m += rank() % P::kClusterM * P::kTileM;
     job.tile.n += rank() / P::kClusterM % P::kClusterN * P::kTileN;
     return job;
-  }
-
-  /// Narrows the steps to the taps, along the outermost axis, that reach the input from some pixel of the rows.
-  __device__ __forceinline__ void skip_padding(Job& job) const {
-    const Axis axis = p.window.axes[0];
-    int first[P::kRank], last[P::kRank];
-    const int end = least(job.tile.m + P::kTileM * P::kClusterM, p.sizes.m);
-    if (p.window.locate(job.tile.m, first) != p.window.locate(end - 1, last)) return;
-    const int steps = job.end / axis.taps;
-    job.end = least(ceil_div(greatest(axis.input - first[0], 0), axis.dilation), axis.taps) * steps;
-    job.begin = least(ceil_div(greatest(-last[0], 0), axis.dilation) * steps, job.end);
   }
 
   /// Calls visit(job, is_last) for each of this block's jobs, of which there is at least one.

@@ -70,6 +70,7 @@ engine::Program run_passes(const ir::Graph& graph, Target& target, Target& recip
   if (options.fuse) {
     after("attention", recognize_attention(current));
     after("masks", inline_masks(current));
+    after("rows", drop_unread_rows(current));
     after("projections", join_projections(current, options.max_joined_weight_bytes));
   }
   after("precision", set_precision(current, options.precision));

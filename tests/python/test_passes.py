@@ -185,3 +185,18 @@ def test_a_modulated_norm_is_one_kernel_beside_that_of_its_scale(device):
     engine, inputs = build(model, device), {"x": noise(5, 64), "scale": noise(64)}
     assert_close(engine.run(inputs).values(), oracle(model).run(None, inputs))
     assert engine.plan({"x": (4096, 64), "scale": (64,)}).scratch_bytes == 64 * 4
+
+
+@pytest.mark.parametrize("token", [0, 2, -1])
+def test_only_the_token_that_is_read_passes_through_the_last_layer(token, device):
+    graph = """g (float[batch, length, 16] x) => (y) {
+        mean = ReduceMean(x, second)  mixed = Sub(x, mean)  normal = LayerNormalization(mixed, ones)
+        wide = MatMul(normal, up)  hidden = Gelu(wide)  update = MatMul(hidden, down)
+        stream = Add(mixed, update)  y = Gather<axis=1>(stream, token)
+    }"""
+    weights = {"up": noise(16, 1024), "down": noise(1024, 16) / 32, "ones": noise(16)}
+    model = parse(graph, **weights, **constants(token=token, second=[1]))
+    engine, session = build(model, device), oracle(model)
+    for inputs in ({"x": noise(1, 3, 16)}, {"x": noise(5, 11, 16)}):
+        assert_close(engine.run(inputs).values(), session.run(None, inputs))
+    assert engine.plan({"x": (1, 4096, 16)}).scratch_bytes < 8 * 1024 * 4

@@ -14,6 +14,9 @@ ir::Graph recognize_attention(const ir::Graph& graph);
 /// Moves masks that follow a short rule, such as causal ones, into the scores that use them.
 ir::Graph inline_masks(const ir::Graph& graph);
 
+/// Where a single token or row of a result is read, computes only that one, as far back as rows are independent.
+ir::Graph drop_unread_rows(const ir::Graph& graph);
+
 /// Joins the projections of one tensor into queries, keys and values into one product. The joined weights are a copy,
 /// so it stops after `max_bytes` of them.
 ir::Graph join_projections(const ir::Graph& graph, std::int64_t max_bytes);

@@ -91,8 +91,10 @@ Value instance_norm(Value x, Value scale, Value bias, double epsilon) {
 
 Value local_response_norm(Value x, std::int64_t size, double alpha, double beta, double bias) {
   expect_min_rank(x, 2, "the input");
-  const Value squares = map_reduce(x.graph(), widened(x.dtype()), x.shape(), Op::Add, {size}, [&](Point& point) {
-    const Scalar element = point.load_or(x, with(point.at(), 1, point.at()[1] + point.inner()[0] - (size - 1) / 2), 0);
+  const Expr before = sym::min((size - 1) / 2, x.dim(1));
+  const Expr taps = before + 1 + sym::min(size / 2, x.dim(1));
+  const Value squares = map_reduce(x.graph(), widened(x.dtype()), x.shape(), Op::Add, {taps}, [&](Point& point) {
+    const Scalar element = point.load_or(x, with(point.at(), 1, point.at()[1] + point.inner()[0] - before), 0);
     return element * element;
   });
   return elementwise(x.dtype(), {x, squares}, [&](Scalars s) {

@@ -1,6 +1,6 @@
 """Runs the `onnx` package's node tests, in processes that may crash without ending the run.
 
-python tests/python/conformance.py [--device cuda] [--jobs N] [PATTERN...]
+python tests/python/conformance.py [--device cuda] [--form symbolic] [--jobs N] [PATTERN...]
 """
 
 import argparse
@@ -74,15 +74,48 @@ def assert_same(actual, expected, rtol, atol):
         raise InexactError(error) from None
 
 
-def run_case(case, device):
+def as_given(model, inputs):
+    return inputs
+
+
+def with_named_extents(model, inputs):
+    """The first input's extents become names, and the others' unless they may count axes."""
+    for position, port in enumerate(model.graph.input):
+        for axis, extent in enumerate(port.type.tensor_type.shape.dim):
+            if position == 0 or len(port.type.tensor_type.shape.dim) > 1:
+                extent.dim_param = f"{port.name}{axis}"
+    return inputs
+
+
+def with_weights(model, inputs):
+    """Every tensor input but the first becomes an initializer, as in real models."""
+    kept = inputs[:1]
+    for port, value in zip(model.graph.input[1:], inputs[1:], strict=True):
+        if not port.type.HasField("tensor_type"):
+            kept = [*kept, value]
+            continue
+        is_proto = isinstance(value, onnx.TensorProto)
+        model.graph.initializer.append(
+            value if is_proto else onnx.numpy_helper.from_array(np.asarray(value))
+        )
+        model.graph.initializer[-1].name = port.name
+    return kept
+
+
+FORMS = {"given": as_given, "symbolic": with_named_extents, "weights": with_weights}
+
+
+def run_case(case, device, form="given"):
     import snugrt.backend
 
     model, data_sets, rtol, atol = case
     options = {"precision": "fp32", "cache": False, "tuning_seconds": 0}
     try:
-        prepared = snugrt.backend.prepare(onnx.load_from_string(model), device, **options)
-        for inputs, expected in data_sets:
-            assert_same(prepared.run(inputs), expected, rtol, atol)
+        for given, expected in data_sets:
+            changed = onnx.load_from_string(model)
+            inputs = FORMS[form](changed, list(given))
+            outputs = snugrt.backend.prepare(changed, device, **options).run(inputs)
+            assert_same(outputs, expected, rtol, atol)
     except snugrt.Error as error:
         return Outcome("crashed" if "internal error" in str(error) else "refused", str(error))
     except AssertionError as error:
@@ -91,13 +124,13 @@ def run_case(case, device):
     return Outcome("passed")
 
 
-def serve(connection, cases, device):
+def serve(connection, cases, *setting):
     for name in iter(connection.recv, None):
         signal.alarm(SECONDS_PER_CASE)
-        connection.send(run_case(cases[name], device))
+        connection.send(run_case(cases[name], *setting))
 
 
-def run_cases(cases, device, jobs):
+def run_cases(cases, device, jobs, form="given"):
     """Yields the name and the outcome of each case as it ends."""
     context = multiprocessing.get_context("fork")  # Only the workers load SnugRT.
     waiting, running = sorted(cases, reverse=True), {}
@@ -105,7 +138,7 @@ def run_cases(cases, device, jobs):
     def start(connection=None, process=None):
         if connection is None:
             connection, theirs = context.Pipe()
-            process = context.Process(target=serve, args=(theirs, cases, device), daemon=True)
+            process = context.Process(target=serve, args=(theirs, cases, device, form), daemon=True)
             process.start()
             theirs.close()
         name = waiting.pop() if waiting else None
@@ -128,11 +161,11 @@ def run_cases(cases, device, jobs):
             yield name, outcome
 
 
-def expected_statuses(device):
-    """Patterns of names, each with the status that its cases must have on the device."""
+def expected_statuses(form):
+    """Patterns of names, each with the status that its cases must have. The first match counts."""
     lines = EXPECTED_FAILURES.read_text().splitlines()
     rows = [line.split() for line in lines if line and not line.startswith("#")]
-    listed = {pattern: status for pattern, status, *only in rows if only in ([], [device])}
+    listed = {pattern: status for pattern, status, *only in rows if only in ([], [form])}
     return listed | {"*": "passed"}
 
 
@@ -140,6 +173,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="such as 'test_resize_*'")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--form", choices=FORMS, default="given", help="how to change each model")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     arguments = parser.parse_args()
     cases = {
@@ -147,9 +181,11 @@ def main():
         for name, case in load_cases().items()
         if any(fnmatch.fnmatchcase(name, pattern) for pattern in arguments.patterns)
     }
-    expected = expected_statuses(arguments.device.partition(":")[0])
+    expected = expected_statuses(arguments.form)
     start, counts, unexpected = time.monotonic(), collections.Counter(), 0
-    for name, (status, detail) in run_cases(cases, arguments.device, arguments.jobs):
+    for name, (status, detail) in run_cases(
+        cases, arguments.device, arguments.jobs, arguments.form
+    ):
         counts[status] += 1
         if status != next(expected[p] for p in expected if fnmatch.fnmatchcase(name, p)):
             unexpected += 1

@@ -162,6 +162,14 @@ def functions_calling(count, calls):
     return "\n".join(["g (float[1] x) => (y) { y = local.F0(x) }", *functions, last])
 
 
+def ifs_that_differ_in_rank(count):
+    node = """t{1} = If(c{0}) <then_branch = yes () => (a) {{ a = Unsqueeze(t{0}, zero) }},
+        else_branch = no () => (b) {{ b = Neg(t{0}) }}>  """
+    flags = ", ".join(f"bool c{i}" for i in range(count))
+    nodes = "".join(node.format(i, i + 1) for i in range(count))
+    return f"g (float t0, {flags}) => (y) {{ zero = Constant<value_ints=[0]>()  {nodes} y = Size(t{count}) }}"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -170,6 +178,9 @@ def functions_calling(count, calls):
         ("g (float[1] x) => (y) { y = Add(x, a)  a = Neg(y) }", "cycle"),
         ("g (float[1] x) => (y) { y = Neg(lost) }", "nothing produces 'lost'"),
         ("g (string[1] x) => (y) { y = Identity(x) }", "input 'x'.*STRING"),
+        (f"g (float{[1] * 17} x) => (y) {{ y = Neg(x) }}", "17 axes; the limit is 16"),
+        (f"g (float[{2**40 + 1}] x) => (y) {{ y = Neg(x) }}", r"limit of 2\^40"),
+        (ifs_that_differ_in_rank(7), "over 64 If nodes"),
         ("g (float[] x) => (y) { y = Identity(x) }", "input 'x'.*rank"),
     ],
     ids=lambda text: text[:24],

@@ -151,6 +151,18 @@ def test_padding_that_is_worked_out_in_floats_needs_no_read_from_the_device(devi
     assert "read" not in [step.kind for step in build(model, device).steps]
 
 
+def test_a_weight_that_is_repeated_for_the_batch_feeds_a_product(device):
+    model = parse(
+        """g (float[n, 3, 4] x) => (y) {
+            count = Shape<end=1>(x)  repeats = Concat<axis=0>(count, ones)  all = Tile(w, repeats)
+            pairs = Concat<axis=0>(x, x)  y = MatMul(pairs, all)
+        }""",
+        ones=np.array([1, 1]),
+        w=noise(2, 4, 5),
+    )
+    assert_matches_oracle(model, device, *({"x": noise(n, 3, 4)} for n in (1, 3)))
+
+
 def test_a_mask_that_is_used_again_is_counted_once(device):
     model = parse("""g (float[n] x, bool[n] mask) => (y) {
         a = Compress(x, mask)  negated = Neg(x)  b = Compress(negated, mask)  y = Mul(a, b)

@@ -1,5 +1,7 @@
-"""Custom operators, the search for a divergence, and the table of operators."""
+"""Custom operators, the search for a divergence, tuning, and the table of operators."""
 
+import os
+import pty
 import shutil
 import subprocess
 from pathlib import Path
@@ -70,6 +72,20 @@ def test_the_first_node_where_two_precisions_part_is_found(write_model, device):
         first_divergence(model, inputs, "onnxruntime", exact | {"precision": "bf16"}, 1e-4).node
         == "a"
     )
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_tuning_shows_progress_and_ends(write_model, cli, tmp_path, device):
+    weights = {f"w{i}": noise(64 * (i + 1), 64 * (i + 2), dtype=np.float16) for i in range(4)}
+    products = "  ".join(f"t{i + 1} = MatMul(t{i}, w{i})" for i in range(4))
+    model = write_model(f"g (float16[512, 64] t0) => (t4) {{ {products} }}", **weights)
+    terminal, its_end = pty.openpty()
+    command = [cli.path, "build", model, "--device", device, "--tune", "3", "-o", tmp_path / "out"]
+    subprocess.run(command, stderr=its_end, check=True, timeout=60)
+    os.write(its_end, b".")  # So that the read cannot block.
+    assert b"tuning" in os.read(terminal, 1 << 16)
+    os.close(terminal)
+    os.close(its_end)
 
 
 def test_the_table_of_operators_is_current():

@@ -235,7 +235,7 @@ class Grammar {
           ->type_name("SIZE")
           ->default_str(format_bytes(bytes));
     };
-    serve.add_option("REPOSITORY,--model-repository", server_.repository, "A folder of NAME/VERSION/model.onnx")
+    serve.add_option("REPOSITORY", server_.repository, "A folder of NAME/VERSION/model.onnx")
         ->required()
         ->type_name("");
     add_repeatable(serve, "--load-model", server_.models, "NAME",

@@ -4,6 +4,7 @@
 #include "api/load.h"
 #include "api/ports.h"
 #include "base/error.h"
+#include "base/mapped_file.h"
 #include "base/process.h"
 #include "compiler/compile.h"
 #include "cpu/emit/target.h"
@@ -99,6 +100,7 @@ Built build(ir::Graph graph, const CompileOptions& options) {
                .graph = ir::serialize(graph)}};
   for (const ir::SourceWeight& weight : graph.weights) {
     built.image.weights.push_back({weight.name, weight.dtype, weight.shape, weight.baked, weight.bytes});
+    release_pages(weight.bytes.span());  // Parsing the file around them brought them in.
   }
   built.miss_reason = obtain_program(built.image, graph, options);
   graph = {};

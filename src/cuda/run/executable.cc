@@ -1,9 +1,11 @@
 #include "cuda/run/executable.h"
 
-#include <deque>
+#include <map>
+#include <mutex>
 #include <vector>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "cuda/run/graph.h"
 #include "cuda/run/profile.h"
 
@@ -31,17 +33,34 @@ void refuse_capture(runtime::Stream stream) {
         "a run cannot be captured into a CUDA graph; call it outside the capture, where it replays a graph of its own");
 }
 
+/// The driver keeps far more for a module than its cubin, so engines with equal code load it once.
+struct LoadedModules {
+  std::mutex mutex;  ///< Also for Module::function, which changes a kernel's attributes.
+  std::map<std::pair<CUcontext, Digest>, std::weak_ptr<const Module>> by_contents;
+
+  /// Needs the mutex held, and `context` current.
+  std::shared_ptr<const Module> get(CUcontext context, const Bytes& cubin) {
+    std::weak_ptr<const Module>& entry = by_contents[{context, digest_of(cubin.span())}];
+    std::shared_ptr<const Module> module = entry.lock();
+    if (!module) entry = module = std::make_shared<const Module>(cubin);
+    return module;
+  }
+};
+
 class Executable final : public runtime::Executable {
  public:
   Executable(CUcontext context, bool dependent_launch, const engine::Program& program,
              std::span<const engine::Launch* const> launches)
       : context_(context), dependent_launch_(dependent_launch) {
     const CurrentContext current(context_);
-    for (const Bytes& cubin : program.modules) modules_.emplace_back(cubin);
+    static auto* const loaded = new LoadedModules;  // Never destroyed: an engine may be made while main ends.
+    const std::lock_guard lock(loaded->mutex);
+    std::erase_if(loaded->by_contents, [](const auto& entry) { return entry.second.expired(); });
+    for (const Bytes& cubin : program.modules) modules_.push_back(loaded->get(context_, cubin));
     for (const engine::Launch* launch : launches) {
       const LaunchSpec& spec = specs_.emplace_back(decode_launch(launch->code));
       check_consistent(spec, *launch, modules_.size());
-      functions_.push_back(modules_[spec.module].function(spec));
+      functions_.push_back(modules_[spec.module]->function(spec));
     }
   }
 
@@ -104,7 +123,7 @@ class Executable final : public runtime::Executable {
 
   CUcontext context_;
   bool dependent_launch_;
-  std::deque<Module> modules_;
+  std::vector<std::shared_ptr<const Module>> modules_;
   std::vector<LaunchSpec> specs_;
   std::vector<CUfunction> functions_;
 };

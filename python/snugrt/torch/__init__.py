@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from importlib.metadata import entry_points
 from typing import Any
 
 import torch
@@ -40,5 +41,5 @@ def compile(
 
 
 # An installed package has an entry point for this; a build folder has none.
-if "snugrt" not in torch.compiler.list_backends():
+if not entry_points(group="torch_dynamo_backends", name="snugrt"):
     torch._dynamo.register_backend(backend, name="snugrt")

@@ -9,6 +9,7 @@ import argparse
 import collections
 import contextlib
 import functools
+import gc
 import tempfile
 import threading
 import time
@@ -135,6 +136,7 @@ class Trial:
             "cache_dir": self.cache_dir,
             "require_full_compilation": True,
         }
+        gc.collect()
         snugrt.trim(self.device)
         return self.measure(name, lambda: snugrt.torch.compile(self.program, **options))
 

@@ -27,6 +27,8 @@ foreach(component IN LISTS components)
   cmake_path(GET component PARENT_PATH directory)
   add_subdirectory(${directory})
 endforeach()
+# Programs in the build folder load the NVRTC whose headers they were built with, be it from the toolkit or a wheel.
+set(CMAKE_BUILD_RPATH ${NVRTC_HEADERS}/../lib)
 snugrt_link_components()
 
 if(SNUGRT_BUILD_PYTHON OR SNUGRT_BUILD_ORT)

@@ -101,9 +101,11 @@ def onnx_file(name: str, small: bool = False) -> Path:
     """Made first if it is not in the cache."""
     path = cache_folder() / f"{name}{'-small' if small else ''}.onnx"
     if not path.exists():
-        from bench import zoo_files  # Imports PyTorch, which a warm cache does not need.
+        import torch  # A warm cache does not need it.
 
-        zoo_files.torch.manual_seed(0)
+        from bench import zoo_files
+
+        torch.manual_seed(0)
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.partial")
         getattr(zoo_files, name)(partial, ZOO[name].inputs()[0], small)

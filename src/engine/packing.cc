@@ -20,7 +20,8 @@ std::vector<int> sorted_positions(std::span<const Interval> intervals, const Bef
 
 IntervalPacker::IntervalPacker(std::span<const Interval> intervals) : intervals_(intervals), rivals_(intervals.size()) {
   std::vector<int> alive;
-  for (const int at : sorted_positions(intervals, [](const Interval& a, const Interval& b) { return a.first < b.first; })) {
+  for (const int at :
+       sorted_positions(intervals, [](const Interval& a, const Interval& b) { return a.first < b.first; })) {
     std::erase_if(alive, [&](int other) { return intervals[other].last < intervals[at].first; });
     std::int64_t bytes = intervals[at].bytes;
     for (const int other : alive) {
@@ -62,13 +63,15 @@ Packing IntervalPacker::pack(const std::vector<int>& order) const {
 // Starts from largest first. While that misses the bound, whatever ended up on top is placed earlier.
 Packing IntervalPacker::search(std::int64_t effort) const {
   constexpr std::int64_t kMaxAttempts = 2000;
-  std::vector<int> order = sorted_positions(intervals_, [](const Interval& a, const Interval& b) { return a.bytes > b.bytes; });
+  std::vector<int> order =
+      sorted_positions(intervals_, [](const Interval& a, const Interval& b) { return a.bytes > b.bytes; });
   Packing best = pack(order);
   Packing current = best;
   const std::int64_t attempts = std::min(kMaxAttempts, effort / comparisons_);
   for (std::int64_t attempt = 0; attempt < attempts && best.bytes > lower_bound_; ++attempt) {
     const auto top = std::find(order.begin(), order.end(), current.highest);
-    std::rotate(order.begin() + static_cast<std::ptrdiff_t>(mix(attempt) % (top - order.begin() + 1) / 2), top, top + 1);
+    std::rotate(order.begin() + static_cast<std::ptrdiff_t>(mix(attempt) % (top - order.begin() + 1) / 2), top,
+                top + 1);
     current = pack(order);
     if (current.bytes < best.bytes) best = current;
   }

@@ -1,5 +1,6 @@
 """`cmake --install`, an outside project on top of it, and the runtime-only library."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -74,3 +75,12 @@ def test_the_runtime_only_library_has_no_compiler(prefix):
     for trace in (b"nvrtcCompileProgram", b"N6snugrt8compiler", b"N6snugrt4onnx"):
         assert trace in full.read_bytes()
         assert trace not in lean.read_bytes()
+
+
+def test_nvrtc_and_its_builtins_come_from_one_folder(model, cli, monkeypatch):
+    """Otherwise the package would work only where the CUDA toolkit happens to be installed."""
+    monkeypatch.setenv("LD_DEBUG", "libs")
+    log = cli("plan", model, "--target=sm_86", "--no-cache").stderr
+    loaded = {Path(file) for file in re.findall(r"calling init: (.*libnvrtc.*)", log)}
+    assert len(loaded) == 2
+    assert len({file.parent.resolve() for file in loaded}) == 1

@@ -77,8 +77,8 @@ class PlanVerifier {
       born_in_[id] = clock_++;
     } else {
       for (auto other = std::next(place_[id]); other != recent_.end(); ++other) {
-        check((is_below(id, *other) || is_below(*other, id)) && live_together(id, *other), "the memory plan lets '{}' overwrite '{}'", name(*other),
-              name(id));
+        check((is_below(id, *other) || is_below(*other, id)) && live_together(id, *other),
+              "the memory plan lets '{}' overwrite '{}'", name(*other), name(id));
       }
       recent_.erase(place_[id]);
     }

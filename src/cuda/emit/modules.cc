@@ -31,6 +31,8 @@ constexpr auto kDeviceHeaders = std::to_array<DeviceHeader>({
 /// Each compilation in flight takes about 100 MiB.
 constexpr unsigned kMostThreads = 16;
 
+constexpr char kNeedsNvrtc[] = "building for a GPU needs NVRTC 13 (pip install nvidia-cuda-nvrtc)";
+
 #define SNUGRT_NVRTC(name) library.function<decltype(name)>(#name)
 
 Bytes compile_cubin(const SharedLibrary& library, const std::string& source, const std::string& architecture) {
@@ -67,6 +69,14 @@ Bytes compile_cubin(const SharedLibrary& library, const std::string& source, con
   return Bytes::own(std::move(cubin));
 }
 
+/// NVRTC opens this library by name, and the NVRTC in NVIDIA's wheel does not look in its own folder for it.
+std::string builtins_of(const SharedLibrary& library) {
+  int major = 0;
+  int minor = 0;
+  SNUGRT_NVRTC(nvrtcVersion)(&major, &minor);
+  return fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
+}
+
 #undef SNUGRT_NVRTC
 
 }  // namespace
@@ -89,7 +99,8 @@ void Modules::compile(std::span<const int> numbers) {
   std::ranges::sort(queue, std::greater(), [](const Module* module) { return module->source.size(); });
 
   {
-    const SharedLibrary nvrtc("libnvrtc.so.13", "building for a GPU needs NVRTC 13 (pip install nvidia-cuda-nvrtc)");
+    const SharedLibrary nvrtc("libnvrtc.so.13", kNeedsNvrtc);
+    const SharedLibrary builtins(builtins_of(nvrtc), kNeedsNvrtc);
     std::atomic<std::size_t> next = 0;
     // Only threads that end before the library is unloaded may enter it, since it keeps state for each thread.
     std::vector<std::future<void>> workers(

@@ -50,7 +50,9 @@ TEST(Plan, LiveBuffersNeverOverlapAtAnyShape) {
     for (const std::int64_t length : {0, 1, 32, 777}) {
       const std::array symbols{length};
       const engine::ScratchLayout layout = engine::lay_out_scratch(program, symbols);
-      const auto end = [&](BufferId id) { return layout.offsets[id] + sym::evaluate(program.buffers[id].bytes, symbols); };
+      const auto end = [&](BufferId id) {
+        return layout.offsets[id] + sym::evaluate(program.buffers[id].bytes, symbols);
+      };
       for (BufferId a = 0; a < std::ssize(program.buffers); ++a) {
         ASSERT_LE(end(a), layout.bytes);
         // Buffer b is made by step b.

@@ -157,6 +157,13 @@ def test_a_seed_fixes_the_sample_whatever_else_runs(load, device):
     assert [len(other.tokens) for other in others] == [200, 200]
 
 
+def test_bart_saved_without_its_head_loads_as_in_transformers(tmp_path):
+    tiny("bart")[0].model.save_pretrained(tmp_path)
+    model = transformers.BartForConditionalGeneration.from_pretrained(tmp_path)
+    generation = snugrt.Generator(tmp_path, "cpu").submit(MIXED[1], output_logits=True)
+    assert error_of(generation.logits, seq2seq.logits(model, MIXED[1], generation.tokens)) < 2e-5
+
+
 def edited_copy(name, folder, file, **changes):
     shutil.copytree(tiny(name)[1], folder, dirs_exist_ok=True)
     (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | changes))

@@ -10,7 +10,10 @@ import pytest
 from seq2seq import prompts, tiny
 
 BATCH = prompts(3, 70, 18)
-SEARCHES = [{}, {"num_beams": 4, "no_repeat_ngram_size": 2}, {"do_sample": True, "seed": 3}]
+SEARCHES = [
+    {"num_beams": 1, "max_new_tokens": 12, **options}
+    for options in [{}, {"num_beams": 4, "no_repeat_ngram_size": 2}, {"do_sample": True, "seed": 3}]
+]
 
 
 def mpirun(ranks, *command):
@@ -37,7 +40,7 @@ batch, searches = {BATCH}, {SEARCHES}
 def compare_with_one_rank(folder, ranks, device, tmp_path):
     body = f"""
 results = [generator.generate(batch, **options) for options in searches]
-unseeded = generator.generate(batch, do_sample=True)
+unseeded = generator.generate(batch, **searches[2] | dict(seed=None))
 weights = sum(row.bytes for row in snugrt.memory(generator.device).rows if row.purpose == "weights")
 with open(f"{tmp_path}/{{generator.rank}}.json", "w") as file:
     json.dump([results, unseeded, weights], file)

@@ -41,7 +41,11 @@ ir::Graph around_cache(ir::GraphBuilder& graph, const Network& network, const Si
 }  // namespace
 
 Model::Model(const std::string& folder) : folder_(folder), architecture_(architecture_in(folder)) {
-  for (const StoredTensor& tensor : read_checkpoint(folder)) tensors_.emplace(tensor.name, tensor);
+  for (const StoredTensor& tensor : read_checkpoint(folder)) {
+    tensors_[tensor.name] = tensor;
+    // A checkpoint of the model without its head, such as bart-base, lacks the prefix.
+    tensors_.emplace("model." + tensor.name, tensor);
+  }
 }
 
 Model::~Model() = default;

@@ -42,22 +42,31 @@ std::string Network::any_of(const std::vector<std::string>& names) const {
   return found == names.end() ? names[0] : *found;
 }
 
-Value Network::weight(const std::string& name, const std::vector<std::int64_t>& shape, DType dtype) {
+Value Network::own_rows(const std::string& name, std::vector<std::int64_t> shape, std::optional<Units> units, DType dtype) {
   check(has(name), "the checkpoint lacks the tensor '{}'", name);
   const StoredTensor& tensor = tensors_.at(name);
   check(tensor.shape == shape, "the tensor '{}' has shape {}, but the configuration calls for {}", name, tensor.shape,
         shape);
-  check(tensor.dtype == DType::F32 || is_half(tensor.dtype),
-        "the tensor '{}' is {}; quantised models are not supported", name, name_of(tensor.dtype));
+  check(tensor.dtype == DType::F32 || is_half(tensor.dtype), "the tensor '{}' is {}; quantised models are not supported",
+        name, name_of(tensor.dtype));
+  Bytes bytes = tensor.bytes;
+  if (units) {
+    const std::size_t unit_bytes = bytes.size() / units->count;
+    bytes = bytes.slice(first_of(*units) * unit_bytes, share_of(*units) * unit_bytes);
+    shape[0] = share_of(*units) * units->size;
+  }
   graph_.set_source(name.substr(0, name.rfind(".weight")));
   Value& value = loaded_[name];
-  if (!value) value = graph_.weight({name, tensor.dtype, shape, tensor.bytes});
+  if (!value) value = graph_.weight({name, tensor.dtype, std::move(shape), std::move(bytes)});
   return ops::convert(value, dtype);
 }
 
-Value Network::own_part(Value tensor, int axis, Units units) const {
-  return shard_.ranks == 1 ? tensor
-                           : ops::narrow(tensor, axis, first_of(units) * units.size, share_of(units) * units.size);
+Value Network::own_columns(const std::string& name, std::int64_t rows, Units units, DType dtype) {
+  const Value whole = weight(name, {rows, units.count * units.size}, dtype);
+  if (shard_.ranks == 1) return whole;
+  // A Concat is made by a recipe. A kernel would read a mere view in place, with the whole tensor on the device.
+  const Value part = ops::narrow(whole, 1, first_of(units) * units.size, share_of(units) * units.size);
+  return graph_.add(ir::Concat{0}, {&part, 1}, part.type());
 }
 
 Value Network::sum_over_ranks(Value x) {
@@ -70,8 +79,8 @@ Value Network::expand(Value x, const std::vector<std::string>& layers, Units uni
   std::vector<Value> weights;
   std::vector<Value> biases;
   for (const std::string& layer : layers) {
-    if (biased) biases.push_back(own_part(weight(layer + ".bias", {features}, dtype), 0, units));
-    weights.push_back(own_part(weight(layer + ".weight", {features, x.dim(1).offset()}, dtype), 0, units));
+    if (biased) biases.push_back(own_rows(layer + ".bias", {features}, units, dtype));
+    weights.push_back(own_rows(layer + ".weight", {features, x.dim(1).offset()}, units, dtype));
   }
   const Value product = times_transposed(x, end_to_end(weights), dtype);
   return ops::reshape(biased ? product + end_to_end(biases) : product,
@@ -79,14 +88,14 @@ Value Network::expand(Value x, const std::vector<std::string>& layers, Units uni
 }
 
 Value Network::contract(Value x, const std::string& layer, Units units, std::int64_t width) {
-  const Value own = own_part(weight(layer + ".weight", {width, units.count * units.size}, x.dtype()), 1, units);
+  const Value own = own_columns(layer + ".weight", width, units, x.dtype());
   const Value sum = sum_over_ranks(times_transposed(ops::reshape(x, {x.dim(0), own.dim(1)}), own, DType::F32));
   return has(layer + ".bias") ? sum + weight(layer + ".bias", {width}) : sum;
 }
 
 Value Network::embed(Value tokens, const std::string& table, const Sizes& sizes) {
   const Units words{sizes.vocabulary};
-  const Value own = own_part(weight(table, {sizes.vocabulary, sizes.width}, dtype_), 0, words);
+  const Value own = own_rows(table, {sizes.vocabulary, sizes.width}, words, dtype_);
   return sum_over_ranks(ops::map(graph_, DType::F32, {tokens.dim(0), sizes.width}, [&](Point& point) {
     const Scalar word = point.load(tokens, {point.at()[0]}) - first_of(words);
     const Scalar element = point.load(own, {point.clamped_index(word, own.dim(0)), point.at()[1]});
@@ -96,7 +105,7 @@ Value Network::embed(Value tokens, const std::string& table, const Sizes& sizes)
 
 Value Network::logits(Value x, const std::string& table, const Sizes& sizes) {
   const Units words{sizes.vocabulary};
-  const Value own = own_part(weight(table, {sizes.vocabulary, sizes.width}, dtype_), 0, words);
+  const Value own = own_rows(table, {sizes.vocabulary, sizes.width}, words, dtype_);
   const Value part = times_transposed(x, own, DType::F32);
   if (shard_.ranks == 1) return part;
   return sum_over_ranks(ops::pad(part, {0, first_of(words)}, {0, words.count - first_of(words) - share_of(words)}));

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -41,9 +42,11 @@ class Network {
   std::string any_of(const std::vector<std::string>& names) const;
   bool has(const std::string& name) const { return tensors_.contains(name); }
   /// Throws Error, naming the tensor, if it is missing or has another shape.
-  Value weight(const std::string& name, const std::vector<std::int64_t>& shape, DType dtype = DType::F32);
-  /// This rank's range of an axis that runs over `units`.
-  Value own_part(Value tensor, int axis, Units units) const;
+  Value weight(const std::string& name, std::vector<std::int64_t> shape, DType dtype = DType::F32) {
+    return own_rows(name, std::move(shape), std::nullopt, dtype);
+  }
+  /// This rank's part of a matrix whose columns run over `units`.
+  Value own_columns(const std::string& name, std::int64_t rows, Units units, DType dtype);
 
   /// Linear layers side by side, each with its bias if it has one: x[N, width] gives [N, layers, own units, size].
   Value expand(Value x, const std::vector<std::string>& layers, Units units, DType dtype);
@@ -56,6 +59,8 @@ class Network {
 
  private:
   std::int64_t first_of(Units units) const { return shard_.first_of(units.count); }
+  /// The part of the file that this rank needs, where the first axis runs over `units`.
+  Value own_rows(const std::string& name, std::vector<std::int64_t> shape, std::optional<Units> units, DType dtype);
   Value sum_over_ranks(Value x);
 
   ir::GraphBuilder& graph_;

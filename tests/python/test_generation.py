@@ -267,7 +267,9 @@ def test_pretrained_models_give_transformers_text(name, cli):
         assert generator.generate(batch, **options) == expected
         assert generator.generate(batch[0], **options) == expected[0]
 
-    texts = tokenizer.batch_decode(expected, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    texts = tokenizer.batch_decode(
+        expected, skip_special_tokens=True, clean_up_tokenization_spaces=False
+    )
     assert generator.generate(TEXTS, **options) == texts
     assert "".join(generator.submit(TEXTS[0], **options)) == texts[0]
     if "t5" in name:

@@ -42,13 +42,14 @@ std::string Network::any_of(const std::vector<std::string>& names) const {
   return found == names.end() ? names[0] : *found;
 }
 
-Value Network::own_rows(const std::string& name, std::vector<std::int64_t> shape, std::optional<Units> units, DType dtype) {
+Value Network::own_rows(const std::string& name, std::vector<std::int64_t> shape, std::optional<Units> units,
+                        DType dtype) {
   check(has(name), "the checkpoint lacks the tensor '{}'", name);
   const StoredTensor& tensor = tensors_.at(name);
   check(tensor.shape == shape, "the tensor '{}' has shape {}, but the configuration calls for {}", name, tensor.shape,
         shape);
-  check(tensor.dtype == DType::F32 || is_half(tensor.dtype), "the tensor '{}' is {}; quantised models are not supported",
-        name, name_of(tensor.dtype));
+  check(tensor.dtype == DType::F32 || is_half(tensor.dtype),
+        "the tensor '{}' is {}; quantised models are not supported", name, name_of(tensor.dtype));
   Bytes bytes = tensor.bytes;
   if (units) {
     const std::size_t unit_bytes = bytes.size() / units->count;

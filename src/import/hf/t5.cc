@@ -113,7 +113,8 @@ class T5 final : public Architecture {
 
   /// [own heads, distances], so that attention looks its bias up with one load.
   Value bias_table(Network& network, const std::string& stack, std::vector<std::int64_t> buckets) const {
-    const Value by_bucket = network.own_columns(stack + ".block.0.layer.0.SelfAttention.relative_attention_bias.weight", buckets_, {heads_.count}, DType::F32);
+    const Value by_bucket = network.own_columns(stack + ".block.0.layer.0.SelfAttention.relative_attention_bias.weight",
+                                                buckets_, {heads_.count}, DType::F32);
     const std::vector<std::int64_t> shape{std::ssize(buckets)};
     const Value list = by_bucket.graph().literal(DType::I64, shape, Bytes::own(std::move(buckets)));
     return ops::gather(ops::transpose(by_bucket, {1, 0}), list, 1);

@@ -62,7 +62,7 @@ class SentencePiece final : public Tokenizer {
 
   void append(Tokens& tokens, std::string_view text) const {
     Tokens more;
-    expect_ok(pieces_.Encode(std::string(text), &more), "cannot encode the text");
+    expect_ok(pieces_.Encode(text, &more), "cannot encode the text");
     tokens.insert(tokens.end(), more.begin(), more.end());
   }
 

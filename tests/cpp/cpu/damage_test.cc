@@ -96,7 +96,7 @@ void damage(Case& test, std::string& code, std::vector<std::int64_t>& parameters
 
 TEST(CpuDamage, DamagedKernelsStayInTheirBuffers) {
   const char* const longer = std::getenv("SNUGRT_DAMAGE_ROUNDS");
-  const int rounds = longer != nullptr ? std::atoi(longer) : 1000;
+  const int rounds = longer != nullptr ? std::stoi(longer) : 1000;
   Case test(0);
   const engine::Program program = varied_program(test);
   const auto device = cpu::make_device();

@@ -182,7 +182,8 @@ def _time(runner: str, folder: Path, device: str) -> Iterator[Any]:
     generate = RUNNERS[runner](folder, device)
     results = []
     for case in CASES[device]:
-        batch, times = case.prompts(), []
+        batch = case.prompts()
+        times: list[float] = []
         while len(times) < 2 or sum(times[1:]) < SECONDS:  # The first is a warm-up.
             start = time.perf_counter()
             tokens = generate(batch)

@@ -58,10 +58,16 @@ runtime::StreamingPlan Instance::choose_streaming(const LoadOptions& options) co
   const std::int64_t limit = device_->ledger().budget().value_or(device_->device().capacity().total_bytes);
   std::optional<std::int64_t> run = bytes_of_a_run(*program_, image_.settings.shapes);
   if (run >= limit) run.reset();
-  if (all_constants_bytes() + run.value_or(0) <= limit) return {};
-  // Weights, scratch, inputs and outputs each round up to whole pages. Where no plan fits, waking says what is needed.
-  const std::int64_t reserve = run.value_or(limit / 4) + 4 * device_->device().page_bytes();
-  return runtime::plan_streaming(*program_, device_->ledger().room() - reserve).value_or(runtime::StreamingPlan{});
+  // Weights, scratch, inputs and outputs each round up to whole pages.
+  const std::int64_t rounding = 4 * device_->device().page_bytes();
+  if (all_constants_bytes() + run.value_or(0) + rounding <= limit) return {};
+  const std::int64_t room = device_->ledger().room() - rounding;
+  // Without shapes the room left for a run is a guess, which gives way to a weight that needs it.
+  for (const std::int64_t guess : {limit / 4, limit / 16, limit / 64}) {
+    if (auto plan = runtime::plan_streaming(*program_, room - run.value_or(guess))) return std::move(*plan);
+    if (run) break;
+  }
+  return {};  // Waking says what is needed.
 }
 
 std::vector<std::string> Instance::missing_from(const std::vector<engine::Weight>& weights) const {

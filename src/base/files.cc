@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -37,6 +38,8 @@ AtomicFile::AtomicFile(std::string path, bool is_private)
       unfinished_(unfinished_name(path_)),
       descriptor_(open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, is_private ? 0600 : 0666)) {
   if (descriptor_ < 0) fail_to_write(path_);
+  struct stat replaced{};
+  if (!is_private && stat(path_.c_str(), &replaced) == 0) fchmod(descriptor_, replaced.st_mode & 0777);
 }
 
 AtomicFile::~AtomicFile() {

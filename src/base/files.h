@@ -14,7 +14,7 @@ namespace snugrt {
 /// A file that appears at its path whole or not at all. Failures throw Error naming the path and the cause.
 class AtomicFile {
  public:
-  /// Only its owner can read a private one.
+  /// Only its owner can read a private one. Any other takes the permissions of the file that it will replace.
   explicit AtomicFile(std::string path, bool is_private = false);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;

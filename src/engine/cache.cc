@@ -21,7 +21,11 @@ std::string resolve(const std::string& cache_dir) { return cache_dir.empty() ? d
 
 std::int64_t size_limit() {
   const std::string limit = environment_variable("SNUGRT_CACHE_LIMIT");
-  return limit.empty() ? kDefaultLimit : parse_bytes(limit);
+  try {
+    return limit.empty() ? kDefaultLimit : parse_bytes(limit);
+  } catch (const Error& error) {
+    fail("SNUGRT_CACHE_LIMIT: {}", error.what());
+  }
 }
 
 /// A cache folder may be one that holds the user's files too. Ours are named by a digest.

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <filesystem>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -181,6 +182,9 @@ Image read_image(const std::string& path) {
 }
 
 void write_image(const std::string& path, const Image& image, bool with_weights, bool durable) {
+  std::error_code missing;
+  // The rename would put a plain file in the place of a device or a pipe.
+  check(!std::filesystem::is_other(path, missing), "cannot write '{}': it is not a regular file", path);
   const Bytes manifest = manifest_of(image, with_weights);
   const Header header{.manifest_bytes = manifest.size(), .manifest_digest = digest_of_contents(manifest)};
   AtomicFile file(path);

@@ -157,6 +157,24 @@ def test_an_engine_can_be_saved_over_its_own_file(stack, tmp_path):
     stack.check(snugrt.load(path, "cpu"))
 
 
+def test_saving_keeps_a_private_file_private_and_never_replaces_a_pipe(stack, tmp_path):
+    engine = snugrt.compile(stack.path, "cpu")
+    private, pipe = tmp_path / "private.snug", tmp_path / "pipe"
+    private.touch(0o600)
+    engine.save(private)
+    assert private.stat().st_mode & 0o777 == 0o600
+    os.mkfifo(pipe)
+    with pytest.raises(snugrt.Error, match="not a regular file"):
+        engine.save(pipe)
+    assert pipe.is_fifo()
+
+
+def test_a_malformed_cache_limit_is_named(stack, cache, monkeypatch):
+    monkeypatch.setenv("SNUGRT_CACHE_LIMIT", "lots")
+    with pytest.raises(snugrt.Error, match="SNUGRT_CACHE_LIMIT: 'lots'"):
+        snugrt.compile(stack.path, "cpu", cache_dir=cache)
+
+
 def test_a_tuned_entry_serves_requests_for_no_more_tuning(stack, cache, device):
     def hits(seconds):
         return snugrt.compile(stack.path, device, cache_dir=cache, tuning_seconds=seconds).cache_hit

@@ -300,6 +300,29 @@ def test_a_model_twice_the_budget_streams_and_gives_the_same_bits(heavy, device)
         heavy.check(engine)
 
 
+def test_a_budget_of_exactly_the_planned_peak_runs(heavy, device):
+    shapes = {"x": (5, 512)}
+    peak = snugrt.compile(heavy.path, device, shapes=shapes).plan().peak_bytes
+    with budget(peak, device):
+        heavy.check(snugrt.compile(heavy.path, device, shapes=shapes))
+
+
+def test_a_weight_that_takes_most_of_the_budget_streams_without_shapes(write_model):
+    table = np.random.default_rng(0).standard_normal((8192, 256), np.float32)
+    path = write_model(
+        """lookups (int64[n] ids) => (float[n, 256] y) {
+            a = Gather(first, ids)  b = MatMul(a, mix)  c = MatMul(b, mix)
+            d = ArgMax<axis = 1, keepdims = 0>(c)  y = Gather(second, d)
+        }""",
+        first=table,
+        second=-table,
+        mix=np.eye(256, dtype=np.float32),
+    )
+    with budget(10 * MIB, "cpu"):
+        y = snugrt.compile(path, "cpu").run({"ids": np.arange(4)})["y"]
+        assert np.array_equal(y, -table[table[:4].argmax(1)])
+
+
 def test_streaming_keeps_the_resident_set_within_the_budget(heavy):
     script = """
 snugrt.set_budget("24MiB", "cpu")

@@ -61,7 +61,7 @@ def main() -> None:
     print(f"Planned weights         {mib(plan.weights_bytes)}")
     print(f"Planned scratch         {mib(plan.scratch_bytes)}")
     print(f"Planned peak            {mib(plan.peak_bytes)}")
-    print(f"Measured peak           {mib(memory.peak_bytes)}")
+    print(f"Peak in the ledger      {mib(memory.peak_bytes)}")
     print(f"Growth of this process  {mib(memory.process_bytes - held_before)}")
 
 

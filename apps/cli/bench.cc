@@ -78,7 +78,7 @@ Engine open_in_stages(const std::string& path, const CompileOptions& options, St
 }
 
 void print_summary(const Engine& engine, const Shapes& shapes, const Timing& timing, std::int64_t planned,
-                   std::int64_t measured) {
+                   std::int64_t ledger_peak) {
   const std::string device = engine.device().name();
   fmt::print("{} on {} ({}), with {}\n", engine.name(), device, describe_device(device), format_shapes(shapes));
   Table("ll")
@@ -86,13 +86,14 @@ void print_summary(const Engine& engine, const Shapes& shapes, const Timing& tim
                                    timing.percentile(0), timing.percentile(90), timing.percentile(99))})
       .add({"Throughput", fmt::format("{:.1f} runs/s over {} runs", timing.runs_per_second(), timing.latencies.size())})
       .add({"Peak memory",
-            fmt::format("{} planned for one run, {} measured", format_bytes(planned), format_bytes(measured))})
+            fmt::format("{} planned for one run, {} in the ledger", format_bytes(planned), format_bytes(ledger_peak))})
       .print();
 }
 
 }  // namespace
 
 ExitStatus bench_command(const Arguments& arguments) {
+  refuse_to_overwrite(arguments.model, arguments.trace);
   const CompileOptions options = compile_options(arguments);
   const std::string& device = options.device;
   Stages stages(device);
@@ -112,8 +113,8 @@ ExitStatus bench_command(const Arguments& arguments) {
 
   const Shapes shapes = shapes_of(*engine, inputs);
   const std::int64_t planned = engine->plan(shapes).peak_bytes;
-  const std::int64_t measured = memory_report(device).peak_bytes;
-  if (!arguments.json) print_summary(*engine, shapes, timing, planned, measured);
+  const std::int64_t ledger_peak = memory_report(device).peak_bytes;
+  if (!arguments.json) print_summary(*engine, shapes, timing, planned, ledger_peak);
   Json report = {{"model", engine->name()},
                  {"device", engine->device().name()},
                  {"shapes", shapes},
@@ -125,7 +126,7 @@ ExitStatus bench_command(const Arguments& arguments) {
                    {"p90", timing.percentile(90)},
                    {"p99", timing.percentile(99)}}},
                  {"planned_peak_bytes", planned},
-                 {"measured_peak_bytes", measured}};
+                 {"ledger_peak_bytes", ledger_peak}};
 
   const bool profiling = arguments.profile || !arguments.trace.empty();
   const std::vector<KernelTime> kernels = profiling ? profile_kernels(*engine, inputs) : std::vector<KernelTime>();

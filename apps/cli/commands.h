@@ -55,5 +55,7 @@ ExitStatus cache_list_command(const Arguments& arguments);
 ExitStatus cache_prune_command(const Arguments& arguments);
 ExitStatus generate_command(const Arguments& arguments);
 ExitStatus exec_command(const Arguments& arguments);
+/// Prints the line that scripts written for trtexec look for.
+void announce_exec(const char* state);
 
 }  // namespace snugrt::cli

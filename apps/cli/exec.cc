@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -150,15 +151,27 @@ void infer(const Engine& engine, const ExecOptions& options, const TimingOptions
   if (options.has("dumpProfile") || options.has("exportProfile")) report_profile(engine, inputs, options);
 }
 
+/// A quantised model has them, if only as zero points.
+bool has_integer_weights(const Engine& engine) {
+  return std::ranges::any_of(engine.weights(), [](const WeightInfo& weight) {
+    return weight.dtype == DType::I8 || weight.dtype == DType::U8;
+  });
+}
+
 void build_and_infer(const ExecOptions& options) {
   const Arguments arguments = options.arguments();
-  if (options.has("saveEngine")) refuse_to_overwrite(arguments.model, options.text("saveEngine"));
+  for (const char* flag : {"saveEngine", "exportOutput", "exportTimes", "exportProfile", "exportLayerInfo"}) {
+    if (options.has(flag)) refuse_to_overwrite(arguments.model, options.text(flag));
+  }
   prepare_device(arguments);
   fmt::print("[I] Selected Device: {}\n", describe_device(arguments.options.device));
   const Stopwatch watch;
   const Engine engine = options.has("onnx") ? open_model(arguments.model, arguments.options) : load_engine(arguments);
   fmt::print("[I] Engine {} in {:g} sec.\n", engine.cache_hit() ? "loaded" : "built", watch.seconds());
   if (options.has("verbose") && !engine.cache_hit()) fmt::print("[I] Cache miss: {}\n", engine.cache_miss_reason());
+  if (options.has("int8") && !has_integer_weights(engine)) {
+    throw UsageError("--int8 needs a model with Q/DQ nodes: there is no calibration");
+  }
   options.check_formats("inputIOFormats", engine.inputs());
   options.check_formats("outputIOFormats", engine.outputs());
   if (options.has("saveEngine")) {
@@ -170,17 +183,17 @@ void build_and_infer(const ExecOptions& options) {
 
 }  // namespace
 
+void announce_exec(const char* state) { fmt::print("&&&& {} SnugRT.exec [SnugRT v{}]\n", state, version()); }
+
 ExitStatus exec_command(const Arguments& arguments) {
-  // Scripts look for these lines.
-  const auto announce = [](const char* state) { fmt::print("&&&& {} SnugRT.exec [SnugRT v{}]\n", state, version()); };
-  announce("RUNNING");
+  announce_exec("RUNNING");
   try {
     build_and_infer(ExecOptions(arguments.trtexec_flags));
   } catch (...) {
-    announce("FAILED");
+    announce_exec("FAILED");
     throw;
   }
-  announce("PASSED");
+  announce_exec("PASSED");
   return kSuccess;
 }
 

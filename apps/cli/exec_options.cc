@@ -59,6 +59,10 @@ ExecOptions::ExecOptions(std::map<std::string, std::string> flags) : flags_(std:
     if (flag.effect == Effect::Refused) throw UsageError(fmt::format("--{} is refused: {}", flag.name, flag.help));
     if (flag.effect == Effect::Needless) fmt::print("[I] --{} is not needed: {}\n", flag.name, flag.help);
   }
+  if (has("sparsity") && text("sparsity") != "disable") throw UsageError("sparse tensor cores are not used");
+  if (has("weightStreamingBudget") && text("weightStreamingBudget").ends_with('%')) {
+    throw UsageError("--weightStreamingBudget takes a size; `snugrt plan` shows that of all the weights");
+  }
   if (has("onnx") == has("loadEngine")) throw UsageError("give either --onnx or --loadEngine");
 }
 

@@ -39,6 +39,7 @@ class Grammar {
       app_.exit(request);
       return kSuccess;
     } catch (const CLI::ParseError& error) {
+      if (app_.got_subcommand("exec")) announce_exec("FAILED");
       return report(explain(error), kBadUsage);
     } catch (const UsageError& error) {
       return report(error.what(), kBadUsage);

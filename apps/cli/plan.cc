@@ -148,6 +148,12 @@ void write_page(const std::string& path, const Json& plans) {
   write_file(path, {kPage.substr(0, kPage.find(kSlot)), data, kPage.substr(kPage.find(kSlot) + kSlot.size())});
 }
 
+/// What to leave between a plan and a budget: weights, scratch, inputs and outputs each round up to whole pages.
+std::int64_t rounding_bytes(const std::vector<Model>& models) {
+  const std::int64_t page = models.front().engine.device().is_cpu() ? 64 << 10 : 2 << 20;
+  return page * (std::ssize(models) + 3);
+}
+
 /// Adds to the report whether the plan fits --budget, and the largest extent that would.
 bool weigh_budget(const Arguments& arguments, const std::vector<Model>& models, const Total& total, Json& report) {
   std::string label;
@@ -156,13 +162,17 @@ bool weigh_budget(const Arguments& arguments, const std::vector<Model>& models, 
     throw Error(fmt::format("no input has an extent named '{}'; `snugrt inspect` lists them", arguments.vary));
   }
   const std::int64_t budget = parse_bytes(arguments.budget);
-  const bool fits = total.peak_bytes() <= budget;
+  const std::int64_t room = budget - rounding_bytes(models);
+  const bool fits = total.peak_bytes() <= room;
   report["budget_bytes"] = budget;
   report["fits"] = fits;
   if (!arguments.json) fmt::print("This {} a budget of {}.\n", fits ? "fits" : "does not fit", format_bytes(budget));
+  if (!arguments.json && !fits && total.scratch_bytes + total.io_bytes < room) {
+    fmt::print("It may still run, more slowly, by streaming its weights; --resident-weights plans that.\n");
+  }
   if (label.empty()) return fits;
 
-  const std::int64_t largest = largest_extent(models, arguments.vary, budget);
+  const std::int64_t largest = largest_extent(models, arguments.vary, room);
   report["largest"] = {{"label", label}, {"extent", largest}};
   if (!arguments.json && largest > 0) fmt::print("The largest '{}' that fits is {}.\n", label, largest);
   return fits;
@@ -171,6 +181,7 @@ bool weigh_budget(const Arguments& arguments, const std::vector<Model>& models, 
 }  // namespace
 
 ExitStatus plan_command(const Arguments& arguments) {
+  for (const std::string& model : arguments.models) refuse_to_overwrite(model, arguments.html);
   Json report;
   if (arguments.options.target.empty()) {
     shrink_gpu_context(arguments.options.device);

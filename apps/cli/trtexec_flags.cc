@@ -8,7 +8,11 @@ using enum Effect;
 constexpr const char* kAnyShape = "an engine takes any shape, with no range declared";
 constexpr const char* kNoWorkspace = "scratch follows the real shapes; `snugrt plan` shows it, and --budget limits it";
 constexpr const char* kOwnTypes = "the model's own types are kept unless a precision is asked for";
-constexpr const char* kNoCalibration = "there is no calibration; quantise the model to Q/DQ nodes and pass no --int8";
+constexpr const char* kNoCalibration = "there is no calibration; quantise the model to Q/DQ nodes";
+constexpr const char* kOwnTiming = "the tuner chooses how often to time a kernel";
+constexpr const char* kBatchInShapes = "give the batch in --shapes";
+constexpr const char* kBackToBack = "runs are timed back to back";
+constexpr const char* kUseCasts = "put Cast nodes in the model: its casts to float32 are kept";
 constexpr const char* kNoPlugins = "TensorRT plugins cannot be loaded";
 
 constexpr TrtexecFlag kFlags[] = {
@@ -21,11 +25,13 @@ constexpr TrtexecFlag kFlags[] = {
     {"fp16", nullptr, Honoured, "Compute in float16"},
     {"bf16", nullptr, Honoured, "Compute in bfloat16"},
     {"fp8", nullptr, Honoured, "Multiply matrices in 8-bit floats"},
+    {"int8", nullptr, Honoured, "Checked: the model must have Q/DQ nodes, which say what is quantised"},
     {"best", nullptr, Honoured, "float16 on a GPU"},
     {"noTF32", nullptr, Honoured, "Strict float32"},
     {"inputIOFormats", "fp32:chw,...", Honoured, "Checked: inputs have the model's types, and are dense and row-major"},
     {"outputIOFormats", "fp32:chw,...", Honoured, "Likewise for outputs"},
     {"builderOptimizationLevel", "0..5", Honoured, "Above 3, spends time on trying kernels"},
+    {"sparsity", "disable", Honoured, "Only this mode: sparse tensor cores are not used"},
     {"stripWeights", nullptr, Honoured, "Save the engine without its weights"},
     {"weightStreamingBudget", "SIZE", Honoured, "Weights to keep on the device; -1 and -2 leave it to SnugRT"},
     {"budget", "SIZE", Honoured, "The most device memory to use (not a flag of trtexec)"},
@@ -68,16 +74,25 @@ constexpr TrtexecFlag kFlags[] = {
     {"versionCompatible", nullptr, Needless, "an engine carries its graph, which later releases compile again"},
     {"hardwareCompatibilityLevel", "LEVEL", Needless, "an engine carries its graph, which other GPUs compile again"},
     {"tacticSources", "LIST", Needless, "SnugRT chooses its own kernels"},
+    {"avgTiming", "N", Needless, kOwnTiming},
+    {"minTiming", "N", Needless, kOwnTiming},
+    {"maxAuxStreams", "N", Needless, "SnugRT chooses what runs side by side"},
+    {"nvtxMode", "LEVEL", Needless, "every engine keeps its kernels' names and nodes"},
+    {"exposeDMA", nullptr, Needless, "a run's copies never overlap with its own work"},
+    {"precisionConstraints", "MODE", Needless, "the model's own casts to float32 are always kept"},
 
-    {"int8", nullptr, Refused, kNoCalibration},
     {"calib", "FILE", Refused, kNoCalibration},
     {"plugins", "FILE", Refused, kNoPlugins},
     {"staticPlugins", "FILE", Refused, kNoPlugins},
     {"dynamicPlugins", "FILE", Refused, kNoPlugins},
     {"useDLACore", "N", Refused, "SnugRT does not run on the DLA"},
-    {"sparsity", "MODE", Refused, "sparse tensor cores are not used"},
-    {"batch", "N", Refused, "give the batch in --shapes"},
-    {"layerPrecisions", "LIST", Refused, "put Cast nodes in the model: its casts to float32 are kept"},
+    {"batch", "N", Refused, kBatchInShapes},
+    {"maxBatch", "N", Refused, kBatchInShapes},
+    {"useManagedMemory", nullptr, Refused, "inputs and outputs are in the host's memory or the device's"},
+    {"idleTime", "MS", Refused, kBackToBack},
+    {"sleepTime", "MS", Refused, kBackToBack},
+    {"layerOutputTypes", "LIST", Refused, kUseCasts},
+    {"layerPrecisions", "LIST", Refused, kUseCasts},
 };
 
 }  // namespace

@@ -15,6 +15,9 @@ using Reasons = std::map<std::string_view, std::string_view>;
 constexpr std::string_view kAnyShape = "an engine takes any shape, with no range declared";
 constexpr std::string_view kCached = "timings are kept in the engine cache";
 constexpr std::string_view kAllNodes = "every supported node is taken";
+constexpr std::string_view kLogged = "the session's log says what was taken and compiled";
+constexpr std::string_view kOwnKernels = "SnugRT chooses its own kernels and their order";
+constexpr std::string_view kWithInt8 = "it counts only with trt_int8_enable";
 
 const Reasons kNeedless{
     {"trt_profile_min_shapes", kAnyShape},
@@ -30,12 +33,20 @@ const Reasons kNeedless{
     {"trt_min_subgraph_size", kAllNodes},
     {"trt_layer_norm_fp32_fallback", "norms always accumulate in float32"},
     {"trt_force_sequential_engine_build", "engines are built one after another"},
+    {"trt_detailed_build_log", kLogged},
+    {"trt_dump_subgraphs", kLogged},
+    {"trt_build_heuristics_enable", kOwnKernels},
+    {"trt_tactic_sources", kOwnKernels},
+    {"trt_auxiliary_streams", kOwnKernels},
+    {"trt_dla_core", "it counts only with trt_dla_enable"},
+    {"trt_int8_use_native_calibration_table", kWithInt8},
+    {"trt_int8_calibration_table_name", kWithInt8},
     {"has_user_compute_stream", "giving user_compute_stream is enough"},
 };
 
 /// These may be given only as false.
 const Reasons kRefused{
-    {"trt_int8_enable", "there is no calibration; quantise the model to Q/DQ nodes"},
+    {"trt_int8_enable", "there is no calibration; quantise the model to Q/DQ nodes, which need no option"},
     {"trt_dla_enable", "SnugRT does not run on the DLA"},
     {"trt_sparsity_enable", "sparse tensor cores are not used"},
     {"trt_dump_ep_context_model", "EPContext models are not written; the engine cache does that job"},

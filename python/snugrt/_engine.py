@@ -37,7 +37,10 @@ class Engine:
 
     def plan(self, shapes: Shapes | None = None) -> _core.Plan:
         """The memory that a run at these input shapes needs. Allocates nothing."""
-        return self._core.plan(dict(shapes or {}))
+        try:
+            return self._core.plan(dict(shapes or {}))
+        except TypeError:
+            raise TypeError("plan takes shapes by name, such as {'x': (1, 16)}") from None
 
     def profile(self, inputs: Mapping[str, Any]) -> list[_core.KernelTime]:
         """Runs once, and says what each kernel took."""

@@ -28,8 +28,8 @@ class CompileOptions(LoadOptions, total=False):
     dump_dir: Path | None
 
 
-def _bytes(amount: int | str) -> int:
-    return _core.parse_bytes(amount) if isinstance(amount, str) else amount
+def _bytes(amount: float | str) -> int:
+    return _core.parse_bytes(amount) if isinstance(amount, str) else int(amount)
 
 
 _CONVERSIONS: dict[str, Any] = {
@@ -65,6 +65,8 @@ def compile(model: Any, device: str = "auto", **options: Unpack[CompileOptions])
     """
     settings = make_options(device, options)
     if isinstance(model, str | os.PathLike):
+        if os.fspath(model).endswith(".snug"):
+            raise _core.Error(f"'{model}' is an engine, not a model: use snugrt.load")
         return Engine(_core.compile_file(os.fspath(model), settings))
     if hasattr(model, "SerializeToString"):
         model = model.SerializeToString()
@@ -88,6 +90,6 @@ def check(path: Path) -> list[_core.Unsupported]:
     return _core.check_model(os.fspath(path))
 
 
-def set_budget(limit: int | str | None, device: str = "auto") -> None:
+def set_budget(limit: float | str | None, device: str = "auto") -> None:
     """Limits what all engines together hold on a device: bytes, a size such as "8GiB", or None."""
     _core.set_budget(None if limit is None else _bytes(limit), device)

@@ -87,9 +87,12 @@ def test_build_inspect_and_run(perceptron, device, cli, tmp_path):
     perceptron.check(np.load(tmp_path / "y.npy"))
 
 
-def test_build_never_overwrites_the_model(perceptron, cli):
+@pytest.mark.parametrize(
+    ("command", "flag"), [("build", "-o"), ("plan", "--html"), ("bench", "--trace")]
+)
+def test_no_output_overwrites_the_model(command, flag, perceptron, cli):
     before = perceptron.path.read_bytes()
-    assert "model itself" in cli.error("build", perceptron.path, "-o", perceptron.path)
+    assert "model itself" in cli.error(command, perceptron.path, flag, perceptron.path)
     assert perceptron.path.read_bytes() == before
 
 
@@ -101,7 +104,9 @@ def test_plan_finds_the_largest_batch_for_a_budget(perceptron, cli):
     largest = plan(1, status=0)["largest"]
     assert largest["label"] == "batch"
     assert plan(largest["extent"], status=0)["peak_bytes"] <= 50_000_000
-    assert plan(largest["extent"] + 1, status=3)["peak_bytes"] > 50_000_000
+    assert plan(largest["extent"] + 1, status=3)["peak_bytes"] > 49_000_000
+    shape = f"--shape=x={largest['extent']}x16"
+    cli("bench", perceptron.path, "-d", "cpu", shape, "--budget=50MB", *QUICKLY)
 
 
 def test_plan_shares_scratch_between_models(perceptron, write_model, cli):

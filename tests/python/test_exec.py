@@ -31,6 +31,7 @@ def trtexec(perceptron, device, cli, tmp_path, monkeypatch):
         "--onnx=model.onnx --dumpProfile --dumpLayerInfo --separateProfileRun --verbose",
         "--onnx=model.onnx --bf16 --refit --shapes='x':2x16 --percentile=50,99.9 --dumpOutput",
         "--onnx=model.onnx --fp16 --inputIOFormats=fp32:chw --outputIOFormats=fp32:chw",
+        "--onnx=model.onnx --fp16 --precisionConstraints=obey --sparsity=disable --avgTiming=8",
         "--onnx=model.onnx --allowWeightStreaming --weightStreamingBudget=1G --avgRuns=10",
     ],
 )
@@ -66,7 +67,20 @@ def test_flags_that_are_needless_refused_or_unknown_say_so(trtexec):
     assert "&&&& FAILED" in refused.stdout
     other_type = trtexec("--onnx=model.onnx --inputIOFormats=fp16:chw", status=2)
     assert "'x' is fp32:chw" in other_type.stderr
-    assert "--fp61" in trtexec("--onnx=model.onnx --fp61", status=2).stderr
+    unknown = trtexec("--onnx=model.onnx --fp61", status=2)
+    assert "--fp61" in unknown.stderr
+    assert "&&&& FAILED" in unknown.stdout
+
+
+def test_int8_is_taken_for_a_quantised_model(trtexec, write_model):
+    write_model(
+        """quantised (float[4] x) => (float[4] y) {
+            q = QuantizeLinear(x, scale, zero)  y = DequantizeLinear(q, scale, zero)
+        }""",
+        scale=np.array(0.1, np.float32),
+        zero=np.array(0, np.int8),
+    )
+    assert "&&&& PASSED" in trtexec("--onnx=quantised.onnx --int8 --fp16").stdout
 
 
 def test_a_foreign_plan_is_to_be_rebuilt(trtexec):

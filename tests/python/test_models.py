@@ -75,7 +75,10 @@ def test_the_plan_predicts_the_peak(model, device, cli):
     arguments += [f"--shape={name}={shape}" for name in model.signature.inputs]
     report = cli.json("bench", model.onnx(), "--warm-up=0", *arguments)
     planned = pytest.approx(report["planned_peak_bytes"], rel=0.02, abs=8 << 20)
-    assert report["measured_peak_bytes"] == planned
+    assert report["ledger_peak_bytes"] == planned
+    if device == "cpu":  # Other processes may be using a GPU.
+        resident = {stage["name"]: stage["host_bytes"] for stage in report["stages"]}
+        assert resident["steady state"] - resident["context"] == planned
 
 
 @pytest.mark.full_size

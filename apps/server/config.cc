@@ -21,9 +21,15 @@ constexpr std::int64_t kLargest = std::numeric_limits<std::int32_t>::max();
 
 bool is_among(std::string_view name, Names names) { return std::find(names.begin(), names.end(), name) != names.end(); }
 
+/// Triton spells out these defaults when it prints a configuration, and people save what it prints.
+bool is_unset(const TextField& field) {
+  return is_among(field.name, {"passive", "host_policy", "priority_levels", "default_priority_level"}) &&
+         is_among(field.value, {"", "0", "false"});
+}
+
 /// For the fields that the caller does not read.
 void accept_only(const TextField& field, Names needless) {
-  if (!is_among(field.name, needless)) field.reject("is unknown, or not supported");
+  if (!is_among(field.name, needless) && !is_unset(field)) field.reject("is unknown, or not supported");
 }
 
 const std::string& file_name(const TextField& field) {
@@ -110,7 +116,7 @@ void read_instances(const TextField& group, ModelConfig& config) {
   std::int64_t count = 1;
   for (const TextField& field : group.fields) {
     accept_only(field, {"count", "name", "kind", "gpus", "profile"});
-    if (field.name == "count") count = field.integer(1, kMost);
+    if (field.name == "count") count = std::max<std::int64_t>(field.integer(0, kMost), 1);
   }
   config.instances += count;
 }
@@ -130,7 +136,7 @@ void read_precision(const TextField& field, ModelConfig& config) {
 void read_field(const TextField& field, const std::string& folder, const std::string& model_name, ModelConfig& config) {
   const std::string& name = field.name;
   if (name == "name") {
-    if (field.value != model_name) field.reject("differs from the folder's");
+    if (!field.value.empty() && field.value != model_name) field.reject("differs from the folder's");
   } else if (name == "platform" || name == "backend") {
     if (!is_among(field.value, {"", "snugrt", "onnxruntime", "onnxruntime_onnx", "tensorrt", "tensorrt_plan"})) {
       field.reject(fmt::format("is '{}', but SnugRT serves ONNX models, engines and T5 folders", field.value));

@@ -43,7 +43,7 @@ class Parser {
   /// Passes over spaces and comments.
   bool at_end() {
     for (bool in_comment = false; !rest_.empty(); rest_.remove_prefix(1)) {
-      in_comment = (in_comment || rest_[0] == '#') && rest_[0] != '\n';
+      in_comment = (in_comment || rest_[0] == '#') && rest_[0] != '\n' && rest_[0] != '\r';
       if (!in_comment && std::isspace(static_cast<unsigned char>(rest_[0])) == 0) return false;
       line_ += rest_[0] == '\n' ? 1 : 0;
     }

@@ -5,24 +5,29 @@
 #include <cmath>
 #include <cstring>
 
+#include "failure.h"
 #include "messages.h"
 
 namespace snugrt::server {
 namespace {
 
-/// Integers may be indices or masks, so they only change places.
+/// Integers may be indices or masks, so they change places and shrink towards 1. Places alone would not do: attention
+/// over a sequence and its mirror image gives what it gives for the sequence.
 Tensor scrambled(const Tensor& tensor) {
   const Tensor other = make_tensor(tensor.dtype(), tensor.shape(), tensor.elements());
   std::memcpy(other.data(), tensor.data(), tensor.bytes());
   with_elements(other, []<typename T>(std::span<T> elements) {
     if constexpr (std::is_integral_v<T>) {
       std::reverse(elements.begin(), elements.end());
+      for (T& element : elements) element = element > T(1) ? T(element / 2) : element;
     } else {
       for (std::size_t i = 0; i < elements.size(); ++i) elements[i] = T(static_cast<float>(i * 7 % 17 + 1) / 8);
     }
   });
   return other;
 }
+
+bool are_equal(const Tensor& a, const Tensor& b) { return std::memcmp(a.data(), b.data(), a.bytes()) == 0; }
 
 /// Kernels, and so the rounding, may change with the batch size.
 bool are_close(const Tensor& expected, const Tensor& actual) {
@@ -78,6 +83,7 @@ Tensors take_rows(const Tensors& joined, std::int64_t total, std::int64_t first,
 bool rows_are_independent(const Tensors& sample, const std::function<Tensors(const Tensors&)>& run) {
   Tensors other;
   for (const Tensor& tensor : sample) other.push_back(scrambled(tensor));
+  require(!std::ranges::equal(sample, other, are_equal), "equal rows cannot show whether they affect one another");
   const std::array<const Tensors*, 2> parts{&sample, &other};
   const Tensors together = run(join_rows(parts));
   const std::int64_t rows = rows_of(sample);

@@ -21,7 +21,7 @@ Tensors join_rows(std::span<const Tensors* const> parts);
 Tensors take_rows(const Tensors& joined, std::int64_t total, std::int64_t first, std::int64_t count);
 
 /// Runs `sample` and other inputs of its shape, apart and together, and says whether that made no difference. An axis
-/// that looks like a batch may be a sequence, or one that the model normalises over.
+/// that looks like a batch may be a sequence, or one that the model normalises over. Throws if the sample cannot tell.
 bool rows_are_independent(const Tensors& sample, const std::function<Tensors(const Tensors&)>& run);
 
 }  // namespace snugrt::server

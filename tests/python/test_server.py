@@ -174,8 +174,9 @@ def test_a_configuration_is_honoured(perceptron, repository, serve, protocol):
         input [ { name: "x" data_type: TYPE_FP32 format: FORMAT_NONE
                   dims: [ 4, 4 ] reshape { shape: [ 16 ] } } ]
         output: { name: 'y', data_type: TYPE_FP32, dims: 8, label_filename: "labels.txt" }
-        dynamic_batching { preferred_batch_size: [ 2, 4 ] max_queue_delay_microseconds: 100 }
-        instance_group [ { count: 2, kind: KIND_GPU, gpus: [0] } ]
+        dynamic_batching { preferred_batch_size: [ 2, 4 ] max_queue_delay_microseconds: 100
+                           priority_levels: 0 default_priority_level: 0 }
+        instance_group [ { count: 2, kind: KIND_GPU, gpus: [0], passive: false, host_policy: "" } ]
         version_policy: { specific { versions: [1, 3] } }
         parameters { key: "intra_op_thread_count" value: { string_value: "2" } }
     """

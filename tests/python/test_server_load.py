@@ -86,6 +86,25 @@ def test_requests_are_joined_only_if_rows_are_independent(
         assert server.metric("nv_inference_exec_count") == runs
 
 
+@pytest.mark.parametrize("step", [0, 9])
+def test_sequences_of_tokens_are_not_taken_for_batches(step, write_model, repository, serve):
+    model = write_model(
+        """g (int64[steps] x) => (float[steps] y) {
+            real = Cast<to=1>(x)
+            mean = ReduceMean(real)
+            y = Sub(real, mean)
+        }"""
+    )
+    install(repository, "g", model, config=waiting_for(8).removeprefix("max_batch_size: 8"))
+
+    def work(client, number):
+        x = np.array([0, step]) + number % 2
+        np.testing.assert_array_equal(client.infer("g", x), x - x.mean())
+
+    with serve("--max-batch-size", 8) as server:
+        side_by_side(server, 4, work)
+
+
 def test_ten_models_are_served_under_a_budget_that_holds_three(repository, serve, device, tmp_path):
     stacks = [
         Stack(tmp_path, seed, width=512 if device == "cpu" else 2048, layers=2)

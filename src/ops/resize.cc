@@ -34,7 +34,7 @@ class AxisResizer {
       return reindex(x_, shape(), [&](const Index& at) { return along(at, repeated(at[target_.axis], *factor)); });
     }
     return map(x_.graph(), x_.dtype(), shape(),
-               [&](Point& point) { return load(point, rounded(source(point, point.at()[target_.axis]))); });
+               [&](Point& point) { return load(point, rounded(point, source(point, point.at()[target_.axis]))); });
   }
 
   /// Two or four taps, written out.
@@ -102,6 +102,14 @@ class AxisResizer {
     return target_.scale ? point.load(target_.scale, {}) : real(point, target_.size) / real(point, extent_);
   }
 
+  /// A position halfway between two elements must come out exactly so, which a rounded scale would spoil.
+  Scalar unscaled(Point& point, const Scalar& position) const {
+    const bool has_ties =
+        options_.rounding == NearestRounding::HalfDown || options_.rounding == NearestRounding::HalfUp;
+    if (target_.scale || options_.interpolation != Interpolation::Nearest || !has_ties) return position / scale(point);
+    return position * real(point, extent_) / real(point, target_.size);
+  }
+
   Scalar weight(const Scalar& distance) const {
     if (options_.interpolation == Interpolation::Linear) return max(1 - distance, 0);
     return cubic_weight(distance, options_.cubic_coefficient);
@@ -111,13 +119,13 @@ class AxisResizer {
     const Scalar at = real(point, output);
     const Scalar size = real(point, target_.size);
     const Scalar extent = real(point, extent_);
-    const Scalar centred = (at + 0.5) / scale(point) - 0.5;
+    const Scalar centred = unscaled(point, at + 0.5) - 0.5;
     switch (options_.coordinates) {
       case Coordinates::HalfPixel: return centred;
       case Coordinates::HalfPixelSymmetric: return centred + (extent - size / scale(point)) * 0.5;
       case Coordinates::PytorchHalfPixel: return select(size > 1, centred, 0);
-      case Coordinates::Asymmetric: return at / scale(point);
-      case Coordinates::TfHalfPixelForNearest: return (at + 0.5) / scale(point);
+      case Coordinates::Asymmetric: return unscaled(point, at);
+      case Coordinates::TfHalfPixelForNearest: return unscaled(point, at + 0.5);
       case Coordinates::AlignCorners: {
         const Scalar length = options_.fractional_corners && target_.scale ? extent * scale(point) : size;
         return select(length > 1, at * (extent - 1) / (length - 1), 0);
@@ -129,11 +137,13 @@ class AxisResizer {
     return start * (extent - 1) + select(size > 1, at * span / (size - 1), span * 0.5);
   }
 
-  Scalar rounded(const Scalar& position) const {
+  Scalar rounded(Point& point, const Scalar& position) const {
     switch (options_.rounding) {
       case NearestRounding::HalfDown: return ir::apply(Op::Ceil, {position - 0.5});
       case NearestRounding::HalfUp: return floor(position + 0.5);
       case NearestRounding::Floor: return floor(position);
+      case NearestRounding::CeilIfShrinking:
+        return select(scale(point) < 1, ir::apply(Op::Ceil, {position}), floor(position));
       case NearestRounding::Ceil: break;
     }
     return ir::apply(Op::Ceil, {position});
@@ -144,7 +154,7 @@ class AxisResizer {
     const std::int64_t origin = options_.coordinates == Coordinates::Asymmetric              ? 0
                                 : options_.coordinates == Coordinates::TfHalfPixelForNearest ? 1
                                                                                              : 1 - factor;
-    const std::int64_t bias[] = {factor - 1, factor, 0, 2 * factor - 1};  // By NearestRounding.
+    const std::int64_t bias[] = {factor - 1, factor, 0, 2 * factor - 1, 0};  // By NearestRounding.
     const Expr shift = Expr(origin + bias[static_cast<int>(options_.rounding)]) / 2;
     return shift == 0 ? output / factor : sym::clamp((output + shift) / factor, 0, extent_ - 1);
   }

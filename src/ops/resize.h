@@ -20,7 +20,8 @@ enum class Coordinates : std::uint8_t {
   TfCropAndResize,
 };
 
-enum class NearestRounding : std::uint8_t { HalfDown, HalfUp, Floor, Ceil };
+/// CeilIfShrinking is Floor on an axis that grows.
+enum class NearestRounding : std::uint8_t { HalfDown, HalfUp, Floor, Ceil, CeilIfShrinking };
 
 struct ResizeOptions {
   Interpolation interpolation = Interpolation::Nearest;

@@ -197,6 +197,14 @@ def test_grid_sample_in_four_and_five_axes(axes, device):
     assert_matches_oracle(model, device, inputs)
 
 
+def test_unpooling_restores_the_places_of_an_image_of_odd_size(device):
+    model = parse("""g (float[1, 2, h, w] x) => (y) {
+        pooled, places = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x)  shape = Shape(x)
+        y = MaxUnpool<kernel_shape=[2, 2], strides=[2, 2]>(pooled, places, shape)
+    }""")
+    assert_matches_oracle(model, device, {"x": noise(1, 2, 5, 7)}, {"x": noise(1, 2, 4, 4)})
+
+
 def test_tensors_with_no_elements(device):
     model = parse(
         """g (float[n, 3, 4, 4] x) => (y, total) {

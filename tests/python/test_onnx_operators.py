@@ -46,6 +46,10 @@ for coordinates, mode in itertools.product(COORDINATES, ["nearest", "linear", "c
 for mode in ("linear", "cubic"):
     case("Resize", noise(1, 2, 31, 40), None, None, Weight([1, 2, 6, 9]), mode=mode, antialias=1)
 case("Resize", IMAGE, Weight([1, 1, 1.5, 2], f32), mode="linear", opset=10)
+case("Resize", IMAGE, Weight([1, 1, 0.6, 1.7], f32), opset=10)
+for rounding in ROUNDINGS[:2]:  # Some positions fall halfway between two elements.
+    case("Resize", noise(14, 20), None, None, Weight([19, 6]), nearest_mode=rounding)
+case("Trilu", IMAGE, np.array(1 - 2**63))
 case("Upsample", IMAGE, scales=[1.0, 1.0, 2.0, 2.0], opset=7)
 
 case("Slice", IMAGE, starts=[1, -4], ends=[2**63 - 1, -1], axes=[2, 3], opset=9)

@@ -71,7 +71,7 @@ Results legacy_resize(Call& c) {
   const bool linear = c.choice<bool>("mode", {"nearest", "linear", "bilinear"});
   return ops::resize(c[0], by_scales(c[0], ops::axis_range(0, c[0].rank()), scales),
                      {linear ? ops::Interpolation::Linear : ops::Interpolation::Nearest, ops::Coordinates::Asymmetric,
-                      ops::NearestRounding::Floor});
+                      ops::NearestRounding::CeilIfShrinking});
 }
 
 Results resize(Call& c) {

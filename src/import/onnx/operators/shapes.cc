@@ -119,21 +119,22 @@ Results split(Call& c) {
   return ops::split(c[0], axis, sizes);
 }
 
+/// Exporters write the limits of int64 for "to the end", which would overflow in arithmetic.
+Shape bounded(Shape values) {
+  for (Expr& value : values) {
+    if (value.is_constant() || sym::has_kind(value, sym::AtomKind::Integer)) {
+      value = sym::clamp(value, -2 * sym::kMaxSize, 2 * sym::kMaxSize);
+    }
+  }
+  return values;
+}
+
 Results slice(Call& c) {
   Value x = c[0];
   const Shape starts = required_list(c, "starts", 1);
   const Shape axes = c.list("axes", 3).value_or(leading_axes(starts.size()));
   const auto by_axis = [&](const Shape& values, const Expr& unlisted) {
     return ops::spread_over_axes(c.graph(), axes, values, Shape(x.rank(), unlisted));
-  };
-  // Exporters write the limits of int64 for "to the end", which would overflow in arithmetic.
-  const auto bounded = [](Shape values) {
-    for (Expr& value : values) {
-      if (value.is_constant() || sym::has_kind(value, sym::AtomKind::Integer)) {
-        value = sym::clamp(value, -2 * sym::kMaxSize, 2 * sym::kMaxSize);
-      }
-    }
-    return values;
   };
   const Shape start = by_axis(bounded(starts), 0);
   const Shape end = by_axis(bounded(required_list(c, "ends", 2)), sym::kMaxSize);
@@ -177,7 +178,10 @@ Results eye_like(Call& c) {
   return ops::eye(c.graph(), c.dtype("dtype", c[0].dtype()), c[0].dim(0), c[0].dim(1), c.integer("k", 0));
 }
 
-Results trilu(Call& c) { return ops::triangle(c[0], c.optional(1) ? ops::to_expr(c[1]) : 0, c.flag("upper", true)); }
+Results trilu(Call& c) {
+  const Expr diagonal = c.optional(1) ? bounded({ops::to_expr(c[1])}).front() : 0;
+  return ops::triangle(c[0], diagonal, c.flag("upper", true));
+}
 
 Results reverse_sequence(Call& c) {
   return ops::reverse_sequences(c[0], c[1], c.integer("batch_axis", 1), c.integer("time_axis", 0));

@@ -47,9 +47,12 @@ Results max_unpool(Call& c) {
   }
   if (!c.optional(2)) return ops::max_unpool(c[0], c[1], shape);
 
-  // The indices count in the inferred shape, and a stated one only pads it.
   Shape growth = ops::to_sizes(c[2]);
   check(growth.size() == shape.size(), "output_shape has {} values for {} axes", growth.size(), shape.size());
+  // Indices that the model computes come from a MaxPool, and count in its input: the stated shape.
+  if (c.graph().producer(c[1]) != nullptr && !ops::constant_integers(c[1])) return ops::max_unpool(c[0], c[1], growth);
+
+  // In ONNX's reference, given indices count in the inferred shape, and a stated one only pads it.
   for (std::size_t axis = 0; axis < shape.size(); ++axis) growth[axis] += -shape[axis];
   return ops::pad(ops::max_unpool(c[0], c[1], shape), Shape(shape.size(), 0), growth);
 }

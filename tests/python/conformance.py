@@ -26,7 +26,7 @@ BUILT_CASES = Path(__file__).parents[2] / f"build/onnx-{onnx.__version__}-node-t
 
 
 class Outcome(NamedTuple):
-    status: str  # passed, refused, inexact, wrong or crashed
+    status: str  # passed, refused, inexact, random, wrong or crashed
     detail: str = ""
 
 
@@ -74,6 +74,13 @@ def assert_same(actual, expected, rtol, atol):
         raise InexactError(error) from None
 
 
+def assert_coin_tosses(actual, expected):
+    """All that can be asked of Bernoulli draws, which may also match by chance."""
+    for drawn, example in zip(actual, expected, strict=True):
+        assert (drawn.dtype, drawn.shape) == (example.dtype, example.shape), "another type or shape"
+        assert np.isin(drawn, (0, 1)).all(), "values other than 0 and 1"
+
+
 def as_given(model, inputs):
     return inputs
 
@@ -115,6 +122,9 @@ def run_case(case, device, form="given"):
             changed = onnx.load_from_string(model)
             inputs = FORMS[form](changed, list(given))
             outputs = snugrt.backend.prepare(changed, device, **options).run(inputs)
+            if changed.graph.name.startswith("test_bernoulli"):
+                assert_coin_tosses(outputs, expected)
+                return Outcome("random")
             assert_same(outputs, expected, rtol, atol)
     except snugrt.Error as error:
         return Outcome("crashed" if "internal error" in str(error) else "refused", str(error))

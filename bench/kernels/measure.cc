@@ -136,7 +136,7 @@ void run_trials(Trials& trials, const std::array<int, 2>& helpers, double graph_
   for (; progress.next < trials.all().size(); ++progress.next) {
     const Trial& trial = trials.all()[progress.next];
     const Layer& layer = *trial.layer;
-    alarm(timed ? 5 : 10);
+    alarm(timed ? 5 : 60);  // A check may run under a sanitizer.
     if (!fixture || &fixture->layer() != &layer) fixture = std::make_unique<Fixture>(layer, trials.gpu(), reference);
     const cuda::LaunchTimer::Subject subject = fixture->subject(trial.launch);
     const double estimate = cuda::estimated_microseconds(layer.problem, trial.tactic, trials.gpu());

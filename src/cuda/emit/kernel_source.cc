@@ -146,10 +146,11 @@ engine::Launch KernelSource::finish(const LaunchShape& shape) {
     parameters += fmt::format("{}\n    {} p{}", i == 0 ? "" : ",", types_[i], i);
     launch_.parameters.insert(launch_.parameters.end(), values_[i].begin(), values_[i].end());
   }
-  spec_.module = context_.modules.add(fmt::format(
-      "{}\nextern \"C\" __global__ void __launch_bounds__({}, {}) {}({}) {{\n"
-      "  const snug::Stopwatch stopwatch({});\n  {}.start();\n{}}}\n",
-      preamble_, shape.threads, shape.min_blocks_per_multiprocessor, spec_.entry, parameters, times, prefetch, body_));
+  spec_.module = context_.modules.add(
+      fmt::format("{}\nextern \"C\" __global__ void __launch_bounds__({}, {}) {}({}) {{\n"
+                  "  const snug::Stopwatch stopwatch({});\n  const snug::Prefetch& prefetch = {};\n{}{}}}\n",
+                  preamble_, shape.threads, shape.min_blocks_per_multiprocessor, spec_.entry, parameters, times,
+                  prefetch, shape.places_prefetch ? "" : "  prefetch.start();\n", body_));
   spec_.threads = shape.threads;
   spec_.cluster = shape.cluster;
   spec_.shared_bytes = shape.shared_bytes;

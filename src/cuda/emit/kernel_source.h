@@ -31,6 +31,8 @@ struct LaunchShape {
   int min_blocks_per_multiprocessor = 1;  ///< The second argument of __launch_bounds__.
   std::array<int, 3> cluster{1, 1, 1};
   int shared_bytes = 0;  ///< Dynamic.
+  /// One thread of each block calls prefetch.request() when it suits the kernel, rather than at the start.
+  bool places_prefetch = false;
 };
 
 /// The C++ type of stored elements: snug::f16, float, int, ... See cuda/kernels/scalar.cuh.

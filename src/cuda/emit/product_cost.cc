@@ -42,8 +42,11 @@ class Estimate {
         rows_(static_cast<double>(std::min<std::int64_t>(problem.m, tactic.tile_m))),
         blocks_(static_cast<double>(problem.groups) * count(tiles_down(tactic, problem), tactic.cluster_m) *
                 count(problem.n, tactic.tile_n * tactic.cluster_n) * tactic.cluster()) {
+    const double work = static_cast<double>(problem.m) * static_cast<double>(problem.weight_bytes());
+    heat_ = tactic.wgmma * work / (work + 2e10);
     const double mean = blocks_ / usable_multiprocessors(tactic, gpu);
-    turns_ = std::max(1.0, mean + std::min(c_.rounding, 1.0) * (std::ceil(mean) - mean));
+    turns_ =
+        std::max(1.0, mean + std::min(std::lerp(c_.rounding, c_.hot_rounding, heat_), 1.0) * (std::ceil(mean) - mean));
     together_ = std::min<double>(turns_, tactic.residents);
   }
 
@@ -84,7 +87,11 @@ class Estimate {
     const double fetched_a = a_rows / tactic_.cluster_n;
     const double fetched_b = b_rows / tactic_.cluster_m;
     const double gathered = problem_.rank > 0 && tactic_.patches == 0 ? fetched_a : 0;
-    const double issue = (fetched_a + fetched_b) * c_.load_per_row + gathered * c_.pixel_per_row + copies();
+    // TMA is slow over a row that ends inside its box.
+    const double ragged = tactic_.wgmma != 0 && problem_.k % tactic_.tile_k != 0
+                              ? (fetched_a + fetched_b) * c_.ragged_per_row / count(problem_.k, tactic_.tile_k)
+                              : 0;
+    const double issue = (fetched_a + fetched_b) * c_.load_per_row + gathered * c_.pixel_per_row + copies() + ragged;
     const double arrival = (a_rows + b_rows) * row_ / c_.load_rate;
     // Neighbouring blocks want the same weights at the same time, and their requests merge on the way to L2.
     const double merged = tiles_down(tactic_, problem_) == 1 ? 1
@@ -92,19 +99,22 @@ class Estimate {
                           : tactic_.split > 1                ? c_.split_share
                                                              : c_.neighbour_share;
     const double from_l2 = (fetched_a + b_rows * merged) * row_ * std::min(blocks_ / gpu_.multiprocessors, 1.0) * 132;
+    const double power = (count(tactic_.tile_m, 64) * taps * c_.hot_slab + (a_rows + b_rows) * c_.hot_arrival +
+                          (fetched_a + fetched_b) * c_.hot_fetch) *
+                         row_ / 128;
     const bool refills = steps_ > tactic_.stages || tactic_.persistent != 0;
     const double latency = refills ? (cold_ ? c_.cold_latency : c_.latency) / (tactic_.stages - 1) : 0;
-    // Moving data also costs power, and so clock speed.
     return overlapped(c_.overlap,
                       {math() * taps, issue, arrival, from_l2 / c_.l2_rate, std::max(latency, c_.step) / together_}) +
-           c_.load_drag * arrival + c_.l2_drag * from_l2 / c_.l2_rate +
+           c_.load_drag * arrival + c_.l2_drag * from_l2 / c_.l2_rate + heat_ * power +
            (tactic_.cluster_m * tactic_.cluster_n > 1 ? c_.multicast_step : 0);
   }
 
   double math() const {
     if (tactic_.wgmma != 0) {
       const double one = std::max(tactic_.tile_n / 2.0, c_.math_base + c_.math_per_column * tactic_.tile_n);
-      const double each = c_.math * one + c_.math_start + (tactic_.tile_m > 16 * tactic_.warps_m ? c_.second_slab : 0);
+      const double each = std::lerp(c_.math, c_.hot_math, heat_) * one + c_.math_start +
+                          (tactic_.tile_m > 16 * tactic_.warps_m ? c_.second_slab : 0);
       return each * count(tactic_.tile_m, 64) * row_ / 32 + (tactic_.warps_m == 4 ? c_.lone_consumer : 0);
     }
     // Multiply-adds a cycle. Each warp also reads its rows and columns of the stage, at 128 bytes a cycle.
@@ -160,6 +170,8 @@ class Estimate {
   double blocks_;        ///< Or tiles, if blocks are persistent.
   double turns_ = 1;     ///< How many of them the busiest multiprocessor gets.
   double together_ = 1;  ///< How many it runs at once.
+  /// Towards 1 for work so long that the power limit sets the clock, and moving data costs time even when it overlaps.
+  double heat_ = 0;
   bool cold_ = has_cold_weights(problem_, gpu_);
 };
 

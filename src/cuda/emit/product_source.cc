@@ -43,7 +43,7 @@ class ProductWriter {
             {"kRunBatch", tactic_.run_batch},
             {"kRowConstants", product_.row_constants}});
     const std::string_view family = tactic_.wgmma != 0 ? "wgmma" : "mma";
-    const std::string operands = tactic_.wgmma != 0 ? prepare_wgmma() : prepare_mma();
+    const std::string operands = tactic_.wgmma != 0 ? prepare_wgmma() + ", prefetch" : prepare_mma();
     source_.include(fmt::format("product_{}.cuh", family));
     source_.declare(fmt::format("struct Constants {{\n{}}};\n", constants_));
 
@@ -63,7 +63,8 @@ class ProductWriter {
                            .threads = tactic_.threads(),
                            .min_blocks_per_multiprocessor = tactic_.residents,
                            .cluster = {tactic_.cluster(), 1, 1},
-                           .shared_bytes = layout_.total});
+                           .shared_bytes = layout_.total,
+                           .places_prefetch = tactic_.wgmma != 0});
   }
 
  private:

@@ -138,16 +138,19 @@ class WgmmaTactics {
       if (cluster_n > 1 && (tactic.patches != 0 || tactic.tile_m % 16 != 0)) continue;
       tactic.cluster_m = cluster_m;
       tactic.cluster_n = cluster_n;
-      add_single(tactic, tiles);
+      const std::size_t before = tactics_.size();
       if (tiles > gpu_.multiprocessors && tactic.tile_m >= 64) add_persistent(tactic);
+      // Blocks that come one after another, with nothing to overlap their ends, lose to one that stays.
+      tactic.residents = tactics_.size() > before ? 2 : 1;
+      add_single(tactic, tiles);
     }
   }
 
-  /// A block for each tile.
+  /// A block for each tile, with tactic.residents or more to a multiprocessor.
   void add_single(Tactic tactic, std::int64_t blocks) {
     tactic.loaders = 2;
     // With room for one more than it has on a multiprocessor, the next kernel can start early.
-    for (tactic.residents = 1; tactic.residents <= (blocks > gpu_.multiprocessors ? 3 : 2); ++tactic.residents) {
+    for (; tactic.residents <= (blocks > gpu_.multiprocessors ? 3 : 2); ++tactic.residents) {
       int longest_batch = 0;
       // Epilogue warps are worth having, unless they take registers that the loads need.
       for (const int epilogue_warps : {4, 0}) {

@@ -18,9 +18,8 @@ constexpr int kLoadBytes = 16;
 int run_of(const ProductProblem& problem, std::span<const Argument> arguments) {
   std::int64_t bytes = 1;
   for (const Argument& argument : arguments) {
-    if (argument.constant)
-      bytes = std::max(bytes,
-                       argument.elements.constant().value_or(0) * static_cast<std::int64_t>(size_of(argument.dtype)));
+    const Expr size = argument.elements * static_cast<std::int64_t>(size_of(argument.dtype));
+    if (argument.read) bytes = std::max(bytes, size.constant().value_or(0));
   }
   int run = kLoadBytes / bytes_of(problem.type);
   while (run < 32 && problem.k % (2L * run) == 0 && 2 * bytes * run <= kLoadBytes * problem.n * problem.k) run *= 2;
@@ -59,8 +58,7 @@ engine::Launch thin_launch(Context& context, const Product& product, std::span<c
 }
 
 engine::Launch thin_launch(Context& context, const Product& product) {
-  ProductOperand b = product.b;
-  b.argument.constant = true;  // As far as the wait for the previous kernel goes.
+  const ProductOperand& b = product.b;
   const std::vector<Expr> at = sym::loop_variables({product.n, product.k});
   ir::BodyBuilder body;
   return thin_launch(context, product, {&b.argument, 1},

@@ -13,6 +13,7 @@ constexpr int kThinRows = 8;
 constexpr int kThinColumns = 16;
 
 /// One lane's sums. `weights` is a hook over (n, k) whose result is a weight, and whose width divides k.
+/// All that it loads may be read before the previous kernel has ended.
 template <typename Constants, typename Weights>
 class ThinLane {
  public:
@@ -25,7 +26,9 @@ class ThinLane {
   __device__ __forceinline__ void load_weights() {
 #pragma unroll
     for (int i = 0; i < 2 * Constants::kDepth; ++i) {
-      weights_.load_constants(loads_[i], columns_[i % 2], least(k_of(i / 2), sizes_.k - kRun));
+      const int k = least(k_of(i / 2), sizes_.k - kRun);
+      weights_.load_constants(loads_[i], columns_[i % 2], k);
+      weights_.load(loads_[i], columns_[i % 2], k);
     }
   }
 

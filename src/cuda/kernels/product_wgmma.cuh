@@ -284,9 +284,10 @@ class WgmmaWorker {
   int parity_ = 0;  ///< Of the staging's barriers, for the present tile.
 };
 
-template <typename Constants, typename Hook>
+/// `prefetch` is for the next kernel's weights. It comes after the block's own loads, which would queue behind it.
+template <typename Constants, typename Hook, typename Prefetch>
 __device__ __forceinline__ void run_wgmma(const Sizes& sizes, const Window<Constants::kRank>& window, const Hook& hook,
-                                          const TensorMap& a, const TensorMap& b) {
+                                          const TensorMap& a, const TensorMap& b, const Prefetch& prefetch) {
   extern __shared__ __align__(1024) char wgmma_shared[];
   using P = Problem<Constants, Hook>;
   const P p{{}, sizes, window, hook};
@@ -305,7 +306,10 @@ __device__ __forceinline__ void run_wgmma(const Sizes& sizes, const Window<Const
   if (warp < kFirstLoader) {
     WgmmaWorker<P>(block, warp).run();
   } else if (warp == kFirstLoader) {
-    if (elect_one()) load_operands<true, P::kLoaders == 1>(block, a, b);
+    if (elect_one()) {
+      load_operands<true, P::kLoaders == 1>(block, a, b);
+      prefetch.request();
+    }
   } else if constexpr (P::kLoaders == 2) {
     if (elect_one()) load_operands<false, true>(block, a, b);
   }

@@ -265,11 +265,15 @@ struct Prefetch {
   i64 bytes;
 
   SNUG_INLINE void start() const {
+    if (threadIdx.x == blockDim.x - 1) request();
+  }
+
+  SNUG_INLINE void request() const {
 #if __CUDA_ARCH__ >= 900
     constexpr u32 kPieceBytes = 8192;
     constexpr u32 kMostPieces = 12;
     constexpr u32 kMostBlocks = 128;
-    if (threadIdx.x != blockDim.x - 1 || bytes == 0) return;
+    if (bytes == 0) return;
     const u32 blocks = min(block_count(), kMostBlocks);
     const u32 block = block_number();
     if (block >= blocks) return;

@@ -148,15 +148,18 @@ def test_tuning_goes_on_from_what_the_cache_holds(device, write_model, tmp_path)
     expected = np.maximum(x @ u, 0) @ v
     entries = tmp_path / "cache" / "tuning"
 
-    def tactics_timed_after_a_round():
-        engine = snugrt.compile(path, device=device, tuning_seconds=0.001, cache_dir=entries.parent)
+    def tactics_timed_after_a_round(seconds):
+        """A build that asks for no more time than the cached one had would not tune."""
+        engine = snugrt.compile(
+            path, device=device, tuning_seconds=seconds, cache_dir=entries.parent
+        )
         assert np.linalg.norm(engine.run({"x": x})["y"] - expected) < 2e-3 * np.linalg.norm(
             expected
         )
         return sum(int(entry.read_text().split()[0]) for entry in entries.iterdir())
 
-    first = tactics_timed_after_a_round()
-    assert 0 < first < tactics_timed_after_a_round()
+    first = tactics_timed_after_a_round(0.001)
+    assert 0 < first < tactics_timed_after_a_round(0.002)
     for entry in entries.iterdir():
         entry.write_text("999999 999998 1.0")
-    assert tactics_timed_after_a_round() == first
+    assert tactics_timed_after_a_round(0.003) == first

@@ -121,6 +121,14 @@ def test_a_refit_outlives_a_change_of_mode():
     assert_close(compiled.eval()(X), Net(1)(X))
 
 
+@each_mode
+def test_a_model_made_in_inference_mode_works(weights):
+    with torch.inference_mode():
+        compiled = build(Net(0), "cpu", weights=weights)
+        compiled.refit(Net(1))
+        assert_close(compiled(X), Net(1)(X))
+
+
 def saved(model, path):
     save_file({name: tensor.clone() for name, tensor in model.state_dict().items()}, path)
     return path

@@ -29,8 +29,11 @@ def spilled(tensors: Sequence[torch.Tensor]) -> Iterator[torch.Tensor]:
         torch.cuda.synchronize(device)  # The threads do not share the caller's stream.
 
     def copy(tensor: torch.Tensor, start: int, size: int) -> torch.Tensor:
-        pages = torch.frombuffer(mapping, dtype=torch.uint8, count=size, offset=start)
-        dense = pages[: tensor.nbytes].view(tensor.dtype).view(tensor.shape).copy_(tensor.detach())
+        with torch.inference_mode(tensor.is_inference()):  # So that it can replace the original.
+            pages = torch.frombuffer(mapping, dtype=torch.uint8, count=size, offset=start)
+            dense = (
+                pages[: tensor.nbytes].view(tensor.dtype).view(tensor.shape).copy_(tensor.detach())
+            )
         mapping.madvise(mmap.MADV_DONTNEED, start, size)
         return dense
 

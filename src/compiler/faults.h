@@ -11,7 +11,9 @@ inline constexpr int kOverflowCheck = 1;
 
 inline std::string fault_message(int slot, const std::string& source) {
   if (slot != kOverflowCheck) return fmt::format("an index is out of range in '{}'", source);
-  return fmt::format("a value in '{}' is too large for float16; use the precision bf16", source);
+  // A recipe has no source nodes.
+  const std::string what = source.empty() ? "a weight" : fmt::format("a value in '{}'", source);
+  return what + " is too large for float16; use the precision bf16";
 }
 
 }  // namespace snugrt::compiler

@@ -71,6 +71,8 @@ Value matmul(Value a, Value b) {
   a = retype(a, joined(a_batch, {a.dim(-2), depth}));
   b = retype(b, joined(b_batch, {depth, b.dim(-1)}));
   const Shape shape = joined(batch, {a.dim(-2), b.dim(-1)});
+  // Rotary and timestep embeddings are outer products, of positions that tensor cores would round.
+  if (depth == 1 && a.dtype() == b.dtype() && is_float(a.dtype())) return a * b;
   if (sym::product(b_batch) == 1 && (b.rank() == 2 || sym::product(a_batch) != 1)) {
     const Expr rows = sym::product(a_batch) * a.dim(-2);
     return reshape(

@@ -97,7 +97,9 @@ bool Run::usable_in_place(const Tensor& tensor) const {
 
 bool Run::is_planned(std::size_t output) const {
   const engine::BufferId id = program_.outputs[output].buffer;
-  return program_.buffers[id].kind == BufferKind::Output && !executor_.schedule_.sized_by_data[id];
+  // An output that is always empty needs no Allocate step, yet its other extents may depend on data.
+  return program_.buffers[id].kind == BufferKind::Output && !executor_.schedule_.sized_by_data[id] &&
+         std::ranges::count(geometry_->output_shapes[output], -1) == 0;
 }
 
 Tensor Run::destination(std::size_t output, const Extents& shape) const {

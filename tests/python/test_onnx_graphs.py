@@ -248,3 +248,9 @@ def test_the_backend_runs_one_node_and_sequences():
     prepared = snugrt.backend.prepare(model)
     for length in (3, 1):
         assert_close(prepared.run([[x] * length]).t, [x] * (length - 1))
+
+
+def test_an_empty_output_with_an_extent_that_depends_on_data(device):
+    model = parse("g (float[0, 2] x, int64[2] repeats) => (y) { y = Tile(x, repeats) }")
+    inputs = {"x": np.zeros((0, 2), np.float32), "repeats": np.array([2, 3])}
+    assert build(model, device).run(inputs)["y"].shape == (0, 6)

@@ -200,3 +200,12 @@ def test_only_the_token_that_is_read_passes_through_the_last_layer(token, device
     for inputs in ({"x": noise(1, 3, 16)}, {"x": noise(5, 11, 16)}):
         assert_close(engine.run(inputs).values(), session.run(None, inputs))
     assert engine.plan({"x": (1, 4096, 16)}).scratch_bytes < 8 * 1024 * 4
+
+
+@pytest.mark.parametrize("precision", [None, "fp16", "bf16"])
+def test_positions_in_an_outer_product_are_not_rounded(precision, device):
+    graph = "g (float[n, 1] position) => (y) { angle = MatMul(position, rate)  y = Sin(angle) }"
+    model = parse(graph, rate=np.geomspace(1, 1e-4, 32, dtype=np.float32)[None])
+    inputs = {"position": np.arange(5000, dtype=np.float32)[:, None]}
+    engine = build(model, device, precision=precision)
+    assert_close(engine.run(inputs).values(), oracle(model).run(None, inputs))

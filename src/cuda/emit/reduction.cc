@@ -59,7 +59,11 @@ class ReductionPrinter {
       if (resident_) fetch(*resident_, constants, true);
       if (!constants) break;
       if (resident_) resident_->compute_addresses(r_.select(direct_loads(r_.body, r_.kernel.arguments, false), true));
-      print_dependency_wait(source_);
+      if (source_.context().emission.hinted(sym::product(s_.groups)) == 1) {
+        source_.line("snug::yield_turn();");
+      } else {
+        print_dependency_wait(source_);
+      }
     }
   }
 

@@ -118,7 +118,7 @@ struct PagedAttention {
     };
 
     compute_now(table, q.row(batch, head, 0));
-    take_turn();
+    yield_turn();
     look_up(0);
     Key query;
     query.read(q.row(batch, head, 0), true);

@@ -133,6 +133,13 @@ SNUG_INLINE void take_turn() {
   ptx::allow_next_kernel();
 }
 
+/// The other order, for the short kernels between the products of a decoding step: the next product then fetches its
+/// weights while the last one still runs, and memory never idles.
+SNUG_INLINE void yield_turn() {
+  ptx::allow_next_kernel();
+  ptx::wait_for_previous_kernel();
+}
+
 // Indices.
 
 /// Divides a non-negative number by a run-time constant with one multiplication (Granlund and Montgomery).

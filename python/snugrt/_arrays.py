@@ -59,7 +59,7 @@ class PyTorch(Framework):
         self._to_dlpack = self._torch.utils.dlpack.to_dlpack
 
     def lend(self, array: Any) -> Any:
-        return self._to_dlpack(array.resolve_neg().contiguous())
+        return self._to_dlpack((array.resolve_neg() if array.is_neg() else array).contiguous())
 
     def is_on_gpu(self, array: Any) -> bool:
         return array.is_cuda
@@ -68,11 +68,11 @@ class PyTorch(Framework):
         if array.is_cuda:
             self._torch.cuda.current_stream(array.device).synchronize()
 
-    def allocate(self, dtype: str, shape: tuple[int, ...], gpu: int | None) -> tuple[Any, Any]:
+    def allocate(self, dtype: str, shape: tuple[int, ...], gpu: int | None) -> tuple[Any, int]:
         device = "cpu" if gpu is None else gpu
         # Passed by position, the shape takes twice as long to parse.
         array = self._torch.empty(size=shape, dtype=getattr(self._torch, dtype), device=device)
-        return array, self._to_dlpack(array)
+        return array, array.data_ptr()
 
     def run(self, engine: _core.Engine, inputs: dict[str, Any], sample: Any) -> list[Any]:
         stream = None

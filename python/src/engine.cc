@@ -6,8 +6,6 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-
 #include "bindings.h"
 
 // The GIL is released around every call that may take one of the runtime's locks: a run holds those while it calls
@@ -18,29 +16,27 @@ namespace {
 
 using namespace nb::literals;
 
-/// Makes outputs by calling allocate(dtype, shape, GPU or None), which returns an array and its DLPack capsule.
+/// Makes outputs by calling allocate(dtype, shape, GPU or None), which returns a dense array and its address.
 class FrameworkOutputs {
  public:
-  explicit FrameworkOutputs(nb::handle allocate) : allocate_(allocate) {}
+  FrameworkOutputs(nb::handle allocate, std::size_t count) : allocate_(allocate), arrays_(count) {}
 
-  Tensor make(std::size_t /*output*/, DType dtype, const Extents& shape, DeviceId device) {
+  Tensor make(std::size_t output, DType dtype, const Extents& shape, DeviceId device) {
     const nb::gil_scoped_acquire locked;
     const nb::object gpu = device.is_cpu() ? nb::none() : nb::cast(device.ordinal);
     const nb::object made = allocate_(name_of(dtype), to_tuple(shape), gpu);
-    return made_.emplace_back(to_tensor(made[1]), made[0]).first;
+    arrays_.at(output) = made[0];
+    return {reinterpret_cast<void*>(nb::cast<std::uintptr_t>(made[1])), dtype, shape, device};
   }
 
-  /// The framework's array that is exactly `output`, or else `output` itself.
-  nb::object find(const Tensor& output) const {
-    const auto found = std::find_if(made_.begin(), made_.end(), [&](const auto& made) {
-      return made.first.owner() == output.owner() && made.first.shape() == output.shape();
-    });
-    return found == made_.end() ? nb::cast(output) : found->second;
+  /// The array that was made for an output, or else `tensor`.
+  nb::object find(std::size_t output, const Tensor& tensor) const {
+    return arrays_[output].is_valid() ? arrays_[output] : nb::cast(tensor);
   }
 
  private:
   nb::handle allocate_;
-  std::vector<std::pair<Tensor, nb::object>> made_;
+  std::vector<nb::object> arrays_;
 };
 
 nb::list run(const Engine& engine, const nb::dict& inputs, std::optional<std::uintptr_t> stream, nb::handle allocate) {
@@ -90,7 +86,7 @@ void bind_options(nb::module_& module) {
 
 nb::list run_in_order(const Engine& engine, const std::function<std::vector<Tensor>()>& inputs,
                       std::optional<std::uintptr_t> stream, nb::handle allocate) {
-  FrameworkOutputs framework(allocate);
+  FrameworkOutputs framework(allocate, engine.outputs().size());
   RunOptions options;
   if (stream) options.stream = reinterpret_cast<void*>(*stream);
   if (!allocate.is_none()) options.allocate_output = std::bind_front(&FrameworkOutputs::make, &framework);
@@ -101,7 +97,7 @@ nb::list run_in_order(const Engine& engine, const std::function<std::vector<Tens
     outputs = engine.run(inputs(), options);
   }
   nb::list results;
-  for (const Tensor& output : outputs) results.append(framework.find(output));
+  for (const Tensor& output : outputs) results.append(framework.find(results.size(), output));
   return results;
 }
 
@@ -116,8 +112,7 @@ void bind_engine(nb::module_& module) {
       .def(
           "save", [](const Engine& self, const std::string& path, bool weights) { self.save(path, {weights}); },
           interruptible)
-      .def(
-          "device", [](const Engine& self) { return self.device().name(); }, unlocked)
+      .def("device", [](const Engine& self) { return self.device().name(); })
       .def("synchronize", &Engine::synchronize, unlocked)
       .def("plan", &Engine::plan, unlocked)
       .def("sleep", &Engine::sleep, unlocked)

@@ -6,6 +6,10 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <future>
+#include <latch>
+#include <memory>
+#include <vector>
 
 namespace snugrt {
 namespace {
@@ -44,6 +48,31 @@ SystemMemory system_memory() {
 }
 
 void trim_heap() { malloc_trim(0); }
+
+// glibc gives each thread an arena, and malloc_trim passes over the free space at the end of those, which reaches 64
+// MiB each once the process has freed one large block. So as many threads take the same arenas and pin a block beyond
+// it.
+void trim_heaps_of_threads(int threads) {
+  constexpr std::size_t kBlockBytes = std::size_t{120} << 10;  // A larger one would be mapped on its own.
+  constexpr std::size_t kBlocks = (std::size_t{128} << 20) / kBlockBytes;
+  using Block = std::unique_ptr<void, void (*)(void*)>;
+  std::latch all_have_arenas(threads);
+  const auto pin_the_end = [&] {
+    std::vector<Block> blocks;
+    blocks.reserve(kBlocks);
+    all_have_arenas.arrive_and_wait();
+    while (blocks.size() < kBlocks) blocks.emplace_back(std::malloc(kBlockBytes), std::free);
+    return std::move(blocks.back());
+  };
+  std::vector<std::future<Block>> pins;
+  try {
+    while (std::ssize(pins) < threads) pins.push_back(std::async(std::launch::async, pin_the_end));
+  } catch (const std::system_error&) {
+    all_have_arenas.count_down(threads - std::ssize(pins));
+  }
+  for (const std::future<Block>& pin : pins) pin.wait();
+  trim_heap();
+}
 
 void watch_for_fork() {
   [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] { forked = true; });

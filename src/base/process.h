@@ -21,6 +21,8 @@ SystemMemory system_memory();
 
 /// Hands the C library's free heap back to the system.
 void trim_heap();
+/// The same, after `threads` threads that allocated much have ended.
+void trim_heaps_of_threads(int threads);
 
 /// From this call on, is_forked_child is true in the children that fork makes.
 void watch_for_fork();

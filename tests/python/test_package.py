@@ -1,6 +1,7 @@
 """The Python layer: what it accepts, what it returns and how it fails."""
 
 import gc
+import subprocess
 import sys
 import threading
 
@@ -190,3 +191,13 @@ def test_out_of_budget_is_an_error_that_leaves_the_engine_usable(perceptron, dev
         perceptron.check(engine.run({"x": perceptron.x})["y"])
     finally:
         snugrt.set_budget(None, device)
+
+
+def test_compiling_for_a_gpu_leaves_no_heap_behind_in_a_host_that_freed_a_large_block(perceptron):
+    script = """if True:
+        import sys, numpy, snugrt
+        numpy.ones(30 << 20, numpy.uint8)  # From here on, glibc keeps 60 MiB in each arena.
+        before = snugrt.memory("cpu").process_bytes
+        engine = snugrt.compile(sys.argv[1], target="sm_90a", precision="fp16", cache=False)
+        print(snugrt.memory("cpu").process_bytes - before)"""
+    assert int(subprocess.check_output([sys.executable, "-c", script, perceptron.path])) < 10 << 20

@@ -98,13 +98,14 @@ void Modules::compile(std::span<const int> numbers) {
   // Long sources go first, so that the threads end together.
   std::ranges::sort(queue, std::greater(), [](const Module* module) { return module->source.size(); });
 
+  const auto threads =
+      std::min<std::size_t>(queue.size(), std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads));
   {
     const SharedLibrary nvrtc("libnvrtc.so.13", kNeedsNvrtc);
     const SharedLibrary builtins(builtins_of(nvrtc), kNeedsNvrtc);
     std::atomic<std::size_t> next = 0;
     // Only threads that end before the library is unloaded may enter it, since it keeps state for each thread.
-    std::vector<std::future<void>> workers(
-        std::min<std::size_t>(queue.size(), std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads)));
+    std::vector<std::future<void>> workers(threads);
     for (std::future<void>& worker : workers) {
       worker = std::async(std::launch::async, [&] {
         for (std::size_t i = next++; i < queue.size(); i = next++) {
@@ -124,7 +125,7 @@ void Modules::compile(std::span<const int> numbers) {
       throw;
     }
   }
-  trim_heap();
+  trim_heaps_of_threads(static_cast<int>(threads));
 }
 
 }  // namespace snugrt::cuda

@@ -52,7 +52,7 @@ CASES = {
     "cuda": [Case(1, 128, 650), Case(64, 512, 8000)],
     "cpu": [Case(1, 128), Case(16, 128)],
 }
-PEERS = {"cuda": ["transformers"], "cpu": ["ctranslate2"]}
+PEERS = {"cuda": ["eager transformers"], "cpu": ["ctranslate2"]}
 LARGE_BATCH = {"cuda": (Case(256, 1024), 12 << 30), "cpu": (Case(64, 256), 1536 << 20)}
 
 
@@ -149,7 +149,7 @@ def _open_ctranslate2(folder: Path, device: str) -> Generate:
 
 RUNNERS = {
     "snugrt": _open_snugrt,
-    "transformers": _open_transformers,
+    "eager transformers": _open_transformers,
     "ctranslate2": _open_ctranslate2,
 }
 

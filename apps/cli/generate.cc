@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <iterator>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
@@ -62,12 +64,14 @@ void print_as_it_comes(const Generation& generation, const Tokenizer* tokenizer)
 
 ExitStatus generate_command(const Arguments& arguments) {
   configured({}, arguments);  // A mistake should not have to wait for the model.
-  const std::unique_ptr<Tokenizer> tokenizer = arguments.ids ? nullptr : open_tokenizer(arguments.model);
   std::vector<Tokens> prompts;
-  prompts.reserve(arguments.prompts.size());
-  for (const std::string& text : arguments.prompts)
-    prompts.push_back(tokenizer ? tokenizer->encode(text) : parse_ids(text));
+  if (arguments.ids) std::ranges::transform(arguments.prompts, std::back_inserter(prompts), parse_ids);
+  // The model comes first: a wrong folder or architecture is a likelier cause than a missing tokenizer.
   const Generator generator = open_generator(arguments);
+  const std::unique_ptr<Tokenizer> tokenizer = arguments.ids ? nullptr : open_tokenizer(arguments.model);
+  if (tokenizer) {
+    for (const std::string& text : arguments.prompts) prompts.push_back(tokenizer->encode(text));
+  }
 
   const Stopwatch watch;
   const std::vector<Generation> generations = generator.submit(prompts, configured(generator.defaults(), arguments));

@@ -211,7 +211,9 @@ class Grammar {
           "seed", "repetition_penalty", "presence_penalty", "frequency_penalty", "no_repeat_ngram_size"}) {
       std::string flag = fmt::format("--{}", name);
       std::ranges::replace(flag, '_', '-');
-      const auto set = [this, name](const std::string& value) { arguments_.generation[name] = value; };
+      const auto set = [this, name](const std::string& value) {
+        arguments_.generation[name] = value.starts_with('.') ? "0" + value : value;  // JSON needs the zero.
+      };
       generate.add_option_function<std::string>(flag, set)->type_name("N")->group(
           "Search (by default, the model's own)");
     }

@@ -52,7 +52,11 @@ class _JsonTokenizer:
     def __init__(self, path: str) -> None:
         import tokenizers
 
-        self._tokenizer = tokenizers.Tokenizer.from_file(path)
+        try:
+            with open(path, encoding="utf-8-sig") as file:
+                self._tokenizer = tokenizers.Tokenizer.from_str(file.read())
+        except Exception as error:  # The library raises no narrower type.
+            raise _core.Error(f"cannot read '{path}': {error}") from error
         # A saved tokenizer may carry the settings of its last use.
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()

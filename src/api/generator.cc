@@ -1,5 +1,6 @@
 #include "snugrt/generator.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <shared_mutex>
 
@@ -59,6 +60,13 @@ std::unique_ptr<generate::Model> compile_model(const hf::Model& source, const hf
                                            source.sizes().vocabulary);
 }
 
+// A tokenizer pads the rows of a batch to one length, at either end.
+void strip_padding(Tokens& prompt, std::optional<Token> pad) {
+  const auto is_text = [&](Token token) { return token != pad; };
+  prompt.erase(std::find_if(prompt.rbegin(), prompt.rend(), is_text).base(), prompt.end());
+  prompt.erase(prompt.begin(), std::ranges::find_if(prompt, is_text));
+}
+
 }  // namespace
 
 struct __attribute__((visibility("hidden"))) Generator::State {
@@ -71,6 +79,9 @@ struct __attribute__((visibility("hidden"))) Generator::State {
       const hf::Model source(folder);
       limits = {source.sizes().vocabulary, source.sizes().positions};
       defaults = generate::config_from(source.generation_config().entries());
+      // Padding cannot be told from the text where it is also an end token.
+      const auto pad = static_cast<Token>(source.generation_config().real("pad_token_id", -1));
+      if (pad >= 0 && std::ranges::count(defaults.eos_token_id, pad) == 0) pad_token = pad;
       CompileOptions options{LoadOptions(given)};
       options.device = device.name();
       options.tuning_seconds = given.tuning_seconds;
@@ -95,6 +106,7 @@ struct __attribute__((visibility("hidden"))) Generator::State {
   int ranks = 1;
   generate::ModelLimits limits;
   GenerationConfig defaults;
+  std::optional<Token> pad_token;
   std::unique_ptr<generate::Model> model;
   std::optional<generate::Scheduler> scheduler;
   std::shared_mutex mutex;  ///< Keeps close from submit.
@@ -140,6 +152,7 @@ std::vector<Generation> Generator::submit(std::vector<Tokens> prompts, const Gen
   std::vector<generate::RequestRef> requests;
   std::vector<Generation> generations;
   for (Tokens& prompt : prompts) {
+    strip_padding(prompt, state_->pad_token);
     generate::validate(prompt, state_->limits);
     requests.push_back(std::make_shared<generate::Request>(std::move(prompt), config));
     generations.emplace_back(std::make_shared<Generation::State>(state_, requests.back()));

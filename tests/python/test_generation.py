@@ -276,3 +276,14 @@ def test_pretrained_models_give_transformers_text(name, cli):
         native = cli.json("generate", generator.folder, *TEXTS, "-d", "cpu", "--max-new-tokens", 24)
         assert [result["tokens"] for result in native["results"]] == expected
         assert [result["text"] for result in native["results"]] == texts
+
+
+@pytest.mark.parametrize("name", seq2seq.CONFIGS)
+def test_padding_in_a_batch_is_ignored(load, name, device):
+    pad = tiny(name)[0].config.pad_token_id
+    long, short = prompts(9, 3)
+    batch = np.array([long, short + [pad] * 6, [pad] * 6 + short])
+    expected = [
+        seq2seq.new_tokens(tiny(name)[0], p, max_new_tokens=8) for p in (long, short, short)
+    ]
+    assert load(name, device).generate(batch, max_new_tokens=8) == expected

@@ -54,10 +54,12 @@ class Footprint:
 
     @staticmethod
     def now(device: str) -> Footprint:
+        # First, as the first call loads NVML, which must not count as growth.
+        on_gpu = _gpu_used() if device == "cuda" else 0.0
         lines = Path("/proc/self/status").read_text().splitlines()
         kib = {key: value.split()[:1] for key, _, value in (line.partition(":") for line in lines)}
         resident, private = (int(kib[key][0]) / 1024 for key in ("VmRSS", "RssAnon"))
-        return Footprint(resident, private, _gpu_used() if device == "cuda" else 0.0)
+        return Footprint(resident, private, on_gpu)
 
     def __sub__(self, other: Footprint) -> Footprint:
         return Footprint(

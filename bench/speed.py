@@ -114,7 +114,9 @@ class Benchmark:
         )
         if speedups:
             mean = statistics.geometric_mean(speedups)
-            print(f"Geometric mean of the speed-ups over the fastest peer: {mean:.2f}x")
+            print(
+                f"Geometric mean of the speed-ups over the fastest peer that was run: {mean:.2f}x"
+            )
         for failure in self.failures:
             print(f"FAILED {failure}")
 

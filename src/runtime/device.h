@@ -100,6 +100,8 @@ class Device : public memory::DeviceMemory {
   virtual Stream create_stream() = 0;
   /// Work still queued on it goes on.
   virtual void destroy_stream(Stream stream) noexcept = 0;
+  /// Throws Error if no run can be queued on a caller's stream, and leaves the stream as it was.
+  virtual void check_stream(Stream /*stream*/) const {}
   virtual void synchronize(Stream stream) = 0;
   virtual std::unique_ptr<Event> create_event(bool timed) = 0;
 

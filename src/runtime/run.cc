@@ -31,6 +31,7 @@ Run::Run(Executor& executor, std::span<const Tensor> inputs, const RunOptions& o
       inputs_(inputs),
       options_(options) {
   check_arguments();
+  if (options.stream) device_.check_stream(*options.stream);
   geometry_ = executor.geometry_for(inputs);
   if (const Tensor& scratch = options.scratch; scratch) {
     check(scratch.device() == managed_.id() && is_aligned(scratch.data(), engine::kBufferAlignment),

@@ -121,7 +121,7 @@ def test_a_run_refuses_to_be_captured(device):
         assert driver.cuStreamBeginCapture_v2(handle, relaxed) == 0
         with pytest.raises(snugrt.Error, match="cannot be captured"):
             engine.run({"x": x})
-        driver.cuStreamEndCapture(handle, ctypes.byref(ctypes.c_void_p()))
+        assert driver.cuStreamEndCapture(handle, ctypes.byref(ctypes.c_void_p())) == 0
     check(case, "float32", feed, engine.run(feed)["y"])
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+from onnx_cases import parse
 
 import snugrt
 
@@ -163,3 +164,11 @@ def test_tuning_goes_on_from_what_the_cache_holds(device, write_model, tmp_path)
     for entry in entries.iterdir():
         entry.write_text("999999 999998 1.0")
     assert tactics_timed_after_a_round(0.003) == first
+
+
+def test_float32_sums_are_not_staged_as_halves(tmp_path):
+    graph = """g (float16[2, 64] x) => (y) {
+        wide = Cast<to=1>(x)  sums = Gemm<transB=1>(wide, wide)  root = Sqrt(sums)  y = Cast<to=10>(root)
+    }"""
+    snugrt.compile(parse(graph), target="sm_90a", precision="fp16", dump_dir=tmp_path)
+    assert "kHalfStaging = 0" in "".join(path.read_text() for path in tmp_path.glob("*matmul*.cu"))

@@ -70,6 +70,7 @@ Bytes compile_cubin(const SharedLibrary& library, const std::string& source, con
 }
 
 /// NVRTC opens this library by name, and the NVRTC in NVIDIA's wheel does not look in its own folder for it.
+/// Holding it open also keeps the built-in header mapped while any thread is reading it.
 std::string builtins_of(const SharedLibrary& library) {
   int major = 0;
   int minor = 0;

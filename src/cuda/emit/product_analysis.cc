@@ -205,10 +205,14 @@ int effort_of(ir::Op op) {
   return (op >= Expm1 && op <= Atanh) || op == Pow || op == Atan2 || op == Rem ? 16 : 1;
 }
 
-void describe_epilogue(Product& product, ProductProblem& problem) {
+void describe_epilogue(Product& product, ProductProblem& problem, compiler::Precision precision) {
   int widest = 2;
   problem.stored_bytes = 0;
-  problem.half_result = bytes_of(problem.type) <= 2;
+  // Under fp16 the model's sums are float32, and may be staged as halves only where an overflow would be reported.
+  const bool reports_overflow = std::ranges::any_of(product.epilogue->instructions, [](const ir::Instruction& step) {
+    return step.code == ir::Code::Bound && step.slot >= 0;
+  });
+  problem.half_result = bytes_of(problem.type) <= 2 && (precision != compiler::Precision::Fp16 || reports_overflow);
   for (const ir::Instruction& instruction : product.epilogue->instructions) {
     const int bytes = ceil_div(bit_width(instruction.stored), 8);
     if (instruction.code == ir::Code::Store) {
@@ -266,7 +270,7 @@ ProductProblem describe(Product& product, const Context& context) {
       return PatchAxis{hinted(axis.output), static_cast<int>(taps), static_cast<int>((taps - 1) * axis.dilation)};
     });
   }
-  describe_epilogue(product, problem);
+  describe_epilogue(product, problem, context.emission.precision());
   return problem;
 }
 

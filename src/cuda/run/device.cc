@@ -143,6 +143,16 @@ class Device final : public runtime::Device {
     driver().cuStreamDestroy(static_cast<CUstream>(stream));
   }
 
+  // A caller's graph would go on using scratch that the run has given back.
+  void check_stream(Stream stream) const override {
+    const CurrentContext current(context_);
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    SNUGRT_CU(cuStreamIsCapturing, static_cast<CUstream>(stream), &status);
+    check(
+        status == CU_STREAM_CAPTURE_STATUS_NONE,
+        "a run cannot be captured into a CUDA graph; call it outside the capture, where it replays a graph of its own");
+  }
+
   void synchronize(Stream stream) override {
     const CurrentContext current(context_);
     SNUGRT_CU(cuStreamSynchronize, static_cast<CUstream>(stream));

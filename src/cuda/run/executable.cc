@@ -25,14 +25,6 @@ void check_consistent(const LaunchSpec& spec, const engine::Launch& launch, std:
         spec.entry);
 }
 
-/// A caller's graph would go on using scratch that the run has given back.
-void refuse_capture(runtime::Stream stream) {
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  SNUGRT_CU(cuStreamIsCapturing, static_cast<CUstream>(stream), &status);
-  check(status == CU_STREAM_CAPTURE_STATUS_NONE,
-        "a run cannot be captured into a CUDA graph; call it outside the capture, where it replays a graph of its own");
-}
-
 /// The driver keeps far more for a module than its cubin, so engines with equal code load it once.
 struct LoadedModules {
   std::mutex mutex;  ///< Also for Module::function, which changes a kernel's attributes.
@@ -66,7 +58,6 @@ class Executable final : public runtime::Executable {
 
   void run(std::span<const Call> calls, runtime::Stream stream, std::uint32_t* fault) const override {
     const CurrentContext current(context_);
-    refuse_capture(stream);
     // The first waits in full: what precedes it on the stream is not ours, and may have written a constant.
     bool dependent = false;
     for (const Call& call : calls) {
@@ -100,7 +91,6 @@ class Executable final : public runtime::Executable {
 
     void replay(runtime::Stream stream) override {
       const CurrentContext current(owner_.context_);
-      refuse_capture(stream);
       graph_.replay(static_cast<CUstream>(stream));
     }
 

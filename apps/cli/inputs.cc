@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <filesystem>
 #include <random>
 
 #include "npy.h"
@@ -102,7 +103,9 @@ NamedTensors read_inputs(const Engine& engine, const std::vector<std::string>& f
   NamedTensors inputs;
   for (const std::string& text : files) {
     const std::size_t equals = text.find('=');
-    const bool named = equals != std::string::npos;
+    std::error_code missing;
+    // A file's own name may hold the sign, as "lr=0.1.npy" does.
+    const bool named = equals != std::string::npos && !std::filesystem::is_regular_file(text, missing);
     if (!named && engine.inputs().size() != 1) {
       throw UsageError(fmt::format("--input takes NAME=FILE.npy, not '{}'", text));
     }

@@ -187,7 +187,8 @@ void write_image(const std::string& path, const Image& image, bool with_weights,
   check(!std::filesystem::is_other(path, missing), "cannot write '{}': it is not a regular file", path);
   const Bytes manifest = manifest_of(image, with_weights);
   const Header header{.manifest_bytes = manifest.size(), .manifest_digest = digest_of_contents(manifest)};
-  AtomicFile file(path);
+  const bool is_link = std::filesystem::is_symlink(path, missing) && std::filesystem::exists(path, missing);
+  AtomicFile file(is_link ? std::filesystem::canonical(path).string() : path);
   file.write(0, std::as_bytes(std::span(&header, 1)));
   std::size_t end = sizeof header;
   const auto append = [&](const Bytes& section) {

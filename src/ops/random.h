@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
 
 #include "ops/map.h"
@@ -9,7 +8,7 @@
 // With a seed every run draws the same values; without one, the host draws a new key each time.
 namespace snugrt::ops {
 
-using Seed = std::optional<std::int64_t>;
+using Seed = std::optional<Expr>;
 
 /// The number in [0, 1) that two integers stand for.
 Scalar uniform_at(const Scalar& key, const Scalar& position);

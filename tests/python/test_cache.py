@@ -169,6 +169,15 @@ def test_saving_keeps_a_private_file_private_and_never_replaces_a_pipe(stack, tm
     assert pipe.is_fifo()
 
 
+def test_saving_writes_through_a_link(stack, tmp_path):
+    target, link = tmp_path / "v1.snug", tmp_path / "latest.snug"
+    target.touch()
+    link.symlink_to(target)
+    snugrt.compile(stack.path, "cpu").save(link)
+    assert link.is_symlink()
+    stack.check(snugrt.load(target, "cpu"))
+
+
 def test_a_malformed_cache_limit_is_named(stack, cache, monkeypatch):
     monkeypatch.setenv("SNUGRT_CACHE_LIMIT", "lots")
     with pytest.raises(snugrt.Error, match="SNUGRT_CACHE_LIMIT: 'lots'"):

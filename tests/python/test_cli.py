@@ -175,3 +175,9 @@ def test_exit_status_tells_the_kind_of_failure(arguments, status, cause, percept
 
 def test_json_callers_get_errors_as_json(cli):
     assert "absent.onnx" in cli.json("check", "absent.onnx", status=1)["error"]
+
+
+def test_an_input_file_may_have_an_equals_sign_in_its_name(cli, perceptron, tmp_path):
+    np.save(tmp_path / "lr=0.1.npy", perceptron.x)
+    cli("run", perceptron.path, "--input", tmp_path / "lr=0.1.npy", "--output", tmp_path)
+    perceptron.check(np.load(tmp_path / "y.npy"))

@@ -254,3 +254,15 @@ def test_an_empty_output_with_an_extent_that_depends_on_data(device):
     model = parse("g (float[0, 2] x, int64[2] repeats) => (y) { y = Tile(x, repeats) }")
     inputs = {"x": np.zeros((0, 2), np.float32), "repeats": np.array([2, 3])}
     assert build(model, device).run(inputs)["y"].shape == (0, 6)
+
+
+def test_a_seeded_draw_differs_between_turns_and_repeats_between_runs(device):
+    model = parse("""g (int64 count) => (draws) {
+        draws = Loop(count, "") <body = step (int64 i, bool go) => (on, drawn) {
+            on = Identity(go)  drawn = RandomUniform<shape=[8], seed=1.0>()
+        }>
+    }""")
+    engine = build(model, device)
+    first, second = (engine.run({"count": np.array(5)})["draws"] for _ in range(2))
+    np.testing.assert_array_equal(first, second)
+    assert len(np.unique(first)) == 5 * 8

@@ -1,6 +1,7 @@
 #include "import/onnx/call.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "ops/values.h"
@@ -156,6 +157,20 @@ Results::Results(std::initializer_list<Value> values) : Results(Values(values)) 
 Results::Results(Items items) : items(std::move(items)) {}
 Results::Results(const Values& values) {
   for (const Value& value : values) value ? items.emplace_back(value) : items.emplace_back();
+}
+
+Items Context::run_turn(const Graph& body, const Items& arguments, const Expr& iteration) {
+  constexpr std::int64_t kSpread = 1'000'003;
+  constexpr std::int64_t kModulus = (std::int64_t{1} << 31) - 1;
+  const Expr outer = std::exchange(turn_, (turn_ * kSpread + iteration) % kModulus);
+  try {
+    Items results = run(body, arguments);
+    turn_ = outer;
+    return results;
+  } catch (...) {
+    turn_ = outer;  // The importer may go on, to fork or to list further problems.
+    throw;
+  }
 }
 
 }  // namespace snugrt::onnx

@@ -24,6 +24,13 @@ class Context {
   virtual Expr condition(Value flag) = 0;
   /// Builds a subgraph, which sees the names around it.
   virtual Items run(const Graph& subgraph, const Items& arguments) = 0;
+  /// The same for the body of a loop.
+  Items run_turn(const Graph& body, const Items& arguments, const Expr& iteration);
+  /// Differs between the turns of the loops around the node being built, so that seeded draws do.
+  Expr seed_for_turn(std::int32_t seed) const { return turn_ * (std::int64_t{1} << 32) + seed; }
+
+ private:
+  Expr turn_;
 };
 
 /// One use of an operator: its operands and attributes. It notes which attributes are read, so that one that the

@@ -52,7 +52,7 @@ Results loop(Call& c) {
 
   const Step step = [&](const Expr& iteration, Items arguments) {
     arguments.emplace(arguments.begin(), ops::from_expr(c.graph(), iteration));
-    Items results = c.context().run(body, arguments);
+    Items results = c.context().run_turn(body, arguments, iteration);
     results.front() = c.optional(1) ? ops::reshape(as_tensor(results.front()), {}) : always;
     return results;
   };
@@ -99,7 +99,7 @@ Values scan_once(Call& c, const Values& operands) {
     Items arguments(state.begin(), state.end());
     for (const Value& input : inputs) arguments.emplace_back(ops::pick(input, 0, position));
     Values results;
-    for (const Item& item : c.context().run(body, arguments)) results.push_back(as_tensor(item));
+    for (const Item& item : c.context().run_turn(body, arguments, position)) results.push_back(as_tensor(item));
     return results;
   };
   Values results = ops::repeat(c.graph(), length, {operands.begin(), operands.begin() + states}, step);
@@ -149,7 +149,7 @@ Results sequence_map(Call& c) {
     for (Item& argument : arguments) {
       if (const auto* list = std::get_if<Sequence>(&argument)) argument = list->at(position);
     }
-    const Items results = c.context().run(body, arguments);
+    const Items results = c.context().run_turn(body, arguments, position);
     for (std::size_t i = 0; i < results.size(); ++i) {
       const Sequence& output = as_sequence(outputs[i + 1]);
       outputs[i + 1] = output.inserted(output.length(), as_tensor(results[i]));

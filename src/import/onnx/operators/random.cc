@@ -11,7 +11,7 @@ namespace {
 
 ops::Seed seed(Call& c) {
   if (!c.has("seed")) return std::nullopt;
-  return std::bit_cast<std::int32_t>(static_cast<float>(c.real("seed")));
+  return c.context().seed_for_turn(std::bit_cast<std::int32_t>(static_cast<float>(c.real("seed"))));
 }
 
 // The ops named "...Like" take their shape and default type from an input.

@@ -7,12 +7,28 @@ namespace snugrt::compiler {
 namespace {
 
 Access follow(const ir::Node& node, const ir::Instruction& load, const ops::Index& at) {
-  Access access{node.inputs[load.slot]};
-  for (const Expr& e : load.index) access.index.push_back(sym::substitute_loops(e, at));
-  return access;
+  return {node.inputs[load.slot], substituted(load.index, at)};
 }
 
 }  // namespace
+
+ops::Index substituted(const ops::Index& index, const ops::Index& variables) {
+  ops::Index result;
+  for (const Expr& e : index) result.push_back(sym::substitute_loops(e, variables));
+  return result;
+}
+
+ir::Scalar expand_map(const GraphIndex& index, ops::Point& point, const Access& at, const Shape& guards,
+                      const Loader& load) {
+  const ir::Node& node = *index.producer(at.value);
+  const auto resolve = [&](ir::Instruction& step) -> std::optional<ir::Scalar> {
+    if (step.code != ir::Code::Load) return std::nullopt;
+    return load({node.inputs[step.slot], step.index}, step.guards);
+  };
+  const ir::Scalar result = point.splice(*body_of(node), at.index, guards, resolve).value();
+  const DType dtype = index.type(at.value).dtype;
+  return is_float(dtype) ? result : point.narrow(result, dtype);
+}
 
 Access through_views(const GraphIndex& index, Access access) {
   while (const ir::Instruction* load = index.view(access.value)) {

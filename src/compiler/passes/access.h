@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "compiler/passes/rewrite.h"
@@ -18,6 +19,14 @@ struct Access {
 
   friend bool operator==(const Access&, const Access&) = default;
 };
+
+/// `index` with loop variable i replaced by variables[i].
+ops::Index substituted(const ops::Index& index, const ops::Index& variables);
+
+/// Computes an element of a Map in `point`. `load` gives each element that the Map reads, under its guards.
+using Loader = std::function<ir::Scalar(const Access&, const Shape& guards)>;
+ir::Scalar expand_map(const GraphIndex& index, ops::Point& point, const Access& at, const Shape& guards,
+                      const Loader& load);
 
 /// The same element in the value that a chain of views starts from.
 Access through_views(const GraphIndex& index, Access access);

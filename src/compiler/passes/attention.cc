@@ -90,7 +90,7 @@ class Path {
     std::vector<Index> reads;
     int splices = 0;
     bool guarded = false;
-    const std::function<Scalar(const Access&, const Shape&)> element = [&](const Access& at, const Shape& guards) {
+    const Loader element = [&](const Access& at, const Shape& guards) {
       if (at.value == source_) {
         guarded = guarded || !guards.empty();
         if (reads.empty() || reads[0] != at.index) reads.push_back(at.index);
@@ -99,14 +99,7 @@ class Path {
       const bool is_number = uniform_real(index_, through_views(index_, at).value).has_value();
       if ((!has(at.value) && !is_number) || ++splices > kMaxSplices)
         return point.load(rewriter[at.value], at.index, guards);
-      const ir::Node& node = *index_.producer(at.value);
-      const auto resolve = [&](ir::Instruction& step) -> std::optional<Scalar> {
-        if (step.code != Code::Load) return std::nullopt;
-        return element({node.inputs[step.slot], step.index}, step.guards);
-      };
-      const Scalar result = point.splice(*body_of(node), at.index, guards, resolve).value();
-      const DType dtype = index_.type(at.value).dtype;
-      return is_float(dtype) ? result : point.narrow(result, dtype);
+      return expand_map(index_, point, at, guards, element);
     };
     const Scalar result = element(end, {});
     if (reads.size() != 1 || guarded || splices > kMaxSplices) return std::nullopt;
@@ -119,14 +112,18 @@ class Path {
   std::set<ValueId> values_;
 };
 
-bool is_accumulator(const ir::BodyBuilder& body, ir::Reg reg) {
+ir::Reg before_rounding(const ir::BodyBuilder& body, ir::Reg reg) {
   while (body[reg].code == Code::Narrow && is_half(body[reg].stored)) reg = body[reg].args[0];
-  return body[reg].code == Code::Accumulator;
+  return reg;
+}
+
+bool is_accumulator(const ir::BodyBuilder& body, ir::Reg reg) {
+  return body[before_rounding(body, reg)].code == Code::Accumulator;
 }
 
 // Exporters write PyTorch's rule for fully masked rows as: where(isnan(p), 0, p).
 bool is_nan_guard(const ir::BodyBuilder& body, ir::Reg reg) {
-  while (body[reg].code == Code::Narrow && is_half(body[reg].stored)) reg = body[reg].args[0];
+  reg = before_rounding(body, reg);
   if (body[reg].code != Code::Apply || body[reg].op != ir::Op::Select) return false;
   const auto& [zero, kept, condition] = body[reg].args;
   const ir::Instruction& test = body[condition];
@@ -145,12 +142,6 @@ bool divides_variables(const Index& index) {
   return std::any_of(index.begin(), index.end(), [](const Expr& e) {
     return sym::has_kind(e, sym::AtomKind::FloorDiv) || sym::has_kind(e, sym::AtomKind::Mod);
   });
-}
-
-Index substituted(const Index& index, const Index& variables) {
-  Index result;
-  for (const Expr& e : index) result.push_back(sym::substitute_loops(e, variables));
-  return result;
 }
 
 // Moves a constant factor on queries or keys into `scale`, so that their projection's result is read as it lies.

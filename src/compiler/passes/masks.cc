@@ -1,5 +1,6 @@
 // Computes causal and padding masks where they are used, since a stored one grows with the square of the length.
 #include <algorithm>
+#include <functional>
 
 #include "compiler/passes/access.h"
 #include "compiler/passes/passes.h"
@@ -37,13 +38,7 @@ class Expansion {
       if (const std::optional<Access> part = select_part(*node, concat->axis, at.index)) return element(*part, guards);
     }
     if (node->as<ir::Map>() == nullptr) return point_.load(rewriter_[at.value], at.index, guards);
-    const auto resolve = [&](ir::Instruction& step) -> std::optional<Scalar> {
-      if (step.code != Code::Load) return std::nullopt;
-      return element({node->inputs[step.slot], step.index}, step.guards);
-    };
-    const Scalar result = point_.splice(*body_of(*node), at.index, guards, resolve).value();
-    const DType dtype = index.type(at.value).dtype;
-    return is_float(dtype) ? result : point_.narrow(result, dtype);
+    return expand_map(index, point_, at, guards, std::bind_front(&Expansion::element, this));
   }
 
  private:

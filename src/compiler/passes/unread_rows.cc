@@ -105,10 +105,8 @@ class Demands {
     const ops::Index at = own->spread(sym::loop_variables(own->shrunk(index_.type(value).shape)));
     for (const ir::Instruction& step : body_of(node)->instructions) {
       if (step.code != ir::Code::Load) continue;
-      ops::Index index;
-      for (const Expr& e : step.index) index.push_back(sym::substitute_loops(e, at));
       const ValueId input = node.inputs[step.slot];
-      ask(node, input, pick_of_load(*own, index, index_.type(input).shape));
+      ask(node, input, pick_of_load(*own, substituted(step.index, at), index_.type(input).shape));
     }
   }
 

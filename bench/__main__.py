@@ -23,6 +23,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--untuned", action="store_true", help=untuned)
     peers = "; ".join(f"{device}: {', '.join(names)}" for device, names in runners.PEERS.items())
     parser.add_argument("--peers", nargs="*", metavar="PEER", help=peers)
+    static = "also time SnugRT with every shape fixed in the model"
+    parser.add_argument("--static", action="store_true", help=static)
+    pause = (
+        "wait for a line of input between building and timing, so that builds can share the host"
+    )
+    parser.add_argument("--pause", action="store_true", help=pause)
     parser.add_argument("--duration", type=float, default=2.0, help="seconds to time each runner")
     parser.add_argument("--jobs", type=int, help="peers to build side by side")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -61,8 +67,9 @@ def main() -> int:
     if not workloads:
         return 0
 
-    benchmark = speed.Benchmark(workloads, arguments.device, jobs, arguments.duration)
-    benchmark.run(arguments.peers)
+    ours = list(runners.OURS) if arguments.static else ["snugrt"]
+    benchmark = speed.Benchmark(arguments.device, ours, arguments.peers, jobs, arguments.duration)
+    benchmark.run(workloads, arguments.pause)
     benchmark.report()
     if arguments.json:
         arguments.json.write_text(

@@ -69,6 +69,17 @@ def _vit(model: Model) -> nn.Module:
     return Selected(_transformer(model, ViT, "google/vit-base-patch16-224", **config), ("logits",))
 
 
+def drop_empty_masks() -> None:
+    """Keeps a peer's ViT on flash attention, for the rest of this process.
+
+    While it is compiled or captured, transformers gives it a mask that hides nothing, which makes
+    it up to three times slower than eager.
+    """
+    from transformers.models.vit import modeling_vit
+
+    vars(modeling_vit)["create_bidirectional_mask"] = lambda **_: None
+
+
 def _segmentation(name: str) -> nn.Module:
     from torchvision.models import get_model
 

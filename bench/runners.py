@@ -39,11 +39,26 @@ def _on_gpu(launch: Callable[[], Iterable[Any]]) -> Runner:
     return Runner(launch, torch.cuda.current_stream().synchronize, lambda x: x.cpu().numpy())
 
 
-def snugrt(model: Model, inputs: Arrays, device: str) -> Runner:
+def _with_fixed_shapes(model: Model, inputs: Arrays) -> bytes:
+    import onnx
+
+    fixed = onnx.load(model.onnx())
+    del fixed.graph.value_info[:]
+    for port in fixed.graph.input:
+        extents = port.type.tensor_type.shape.dim
+        for extent, size in zip(extents, inputs[port.name].shape, strict=True):
+            extent.dim_value = size
+    for port in fixed.graph.output:
+        port.type.tensor_type.ClearField("shape")
+    return bytes(fixed.SerializeToString())
+
+
+def snugrt(model: Model, inputs: Arrays, device: str, *, static: bool = False) -> Runner:
     import snugrt
 
     shapes = {name: array.shape for name, array in inputs.items()}
-    engine = snugrt.compile(model.onnx(), device=device, shapes=shapes)
+    source = _with_fixed_shapes(model, inputs) if static else model.onnx()
+    engine = snugrt.compile(source, device=device, shapes=shapes)
     if device == "cpu":
         return Runner(lambda: engine.run(inputs).values())
     import torch
@@ -95,6 +110,7 @@ def pytorch(
 
     from bench import networks
 
+    networks.drop_empty_masks()
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = not exact
     torch.backends.cudnn.allow_tf32 = not exact
@@ -117,6 +133,7 @@ def pytorch(
 
 Factory = Callable[[Model, Arrays, str], Runner]
 
+OURS: dict[str, Factory] = {"snugrt": snugrt, "snugrt-static": partial(snugrt, static=True)}
 PEERS: dict[str, dict[str, Factory]] = {
     "cpu": {"onnxruntime": onnxruntime},
     "cuda": {
@@ -132,9 +149,10 @@ REFERENCE: dict[str, Factory] = {"cpu": onnxruntime, "cuda": partial(pytorch, ex
 
 
 def factory(name: str, device: str) -> Factory:
-    return {"snugrt": snugrt, **PEERS[device]}[name]
+    return (OURS | PEERS[device])[name]
 
 
 def import_library(name: str) -> None:
     """Loads a runner's library ahead of time, so that it does not count as a model's memory."""
-    importlib.import_module(name if name in ("snugrt", "onnxruntime") else "torch")
+    library = name.partition("-")[0]
+    importlib.import_module(library if library in ("snugrt", "onnxruntime") else "torch")

@@ -23,6 +23,7 @@ from bench.measure import MIB, Footprint
 from bench.models import Model
 from bench.processes import Process, export_all
 from bench.refit import cache_and_refit
+from bench.saved_engines import saved_engines
 from bench.table import print_table
 from bench.workloads import WORKLOADS
 
@@ -242,5 +243,6 @@ SCENARIOS: dict[str, Callable[[str, int], None]] = {
     "large-build": promises.large_build,
     "plan-accuracy": promises.plan_accuracy,
     "streaming": promises.streaming,
+    "saved-engines": saved_engines,
     "serving": serving.serving,
 }

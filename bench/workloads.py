@@ -13,15 +13,18 @@ class Workload:
     shape: Shape
     target: float
     """The time of the fastest peer divided by the time that SnugRT aims for."""
+    group: str = "all"
+    """Each group of workloads has its own mean."""
 
     @property
     def name(self) -> str:
         return f"{self.model.name}-{'x'.join(map(str, self.shape))}"
 
 
-def _half(name: str, shape: Shape, target: float) -> Workload:
+def _half(name: str, shape: Shape, target: float, group: str = "") -> Workload:
+    group = group or ("batch 1" if shape[0] == 1 else "large batches")
     # Random weights, so that a GPU host needs no network.
-    return Workload(Model(name, half=True, seed=0), shape, target)
+    return Workload(Model(name, half=True, seed=0), shape, target, group)
 
 
 WORKLOADS = {
@@ -41,7 +44,10 @@ WORKLOADS = {
     ],
 }
 
-UNTUNED = [_half(name, signature.shape, 1.5) for name, signature in UNTUNED_SIGNATURES.items()]
+UNTUNED = [
+    _half(name, signature.shape, 1.5, "the first four" if position < 4 else "the second four")
+    for position, (name, signature) in enumerate(UNTUNED_SIGNATURES.items())
+]
 """They show whether the speed on a GPU carries over to other models."""
 
 TOLERANCE = {"cuda": 1e-2, "cpu": 1e-4}

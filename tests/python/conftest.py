@@ -22,7 +22,7 @@ def _has_gpu():
     return True
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     if request.param == "cuda" and not _has_gpu():
         pytest.skip("no usable NVIDIA GPU")

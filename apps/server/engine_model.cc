@@ -45,10 +45,7 @@ class EngineModel final : public Model {
         timeout_(config_.queue_timeout.count() > 0 ? config_.queue_timeout : source.options.timeout()),
         residency_(source.residency),
         tenant_(residency_, open_with_room(source)),
-        signature_(signature_of(tenant_.engine(), config_, source.options.max_batch_size)),
-        joining_(signature_.max_batch_size <= 1 ? Joining::No
-                 : signature_.batch_is_declared ? Joining::Yes
-                                                : Joining::Untried) {
+        signature_(signature_of(tenant_.engine(), config_, source.options.max_batch_size)) {
     // One run fills a CPU. On a GPU, a second one's copies overlap with the first one's kernels.
     const std::int64_t workers = config_.instances > 0 ? config_.instances : tenant_.engine().device().is_cpu() ? 1 : 2;
     while (workers_.size() < workers) workers_.emplace_back([this] { work(); });
@@ -93,13 +90,10 @@ class EngineModel final : public Model {
   }
 
  private:
-  enum class Joining : std::uint8_t { No, Untried, Yes };
-
   void work() {
     for (Jobs jobs; !(jobs = next_batch()).empty(); jobs.clear()) {
       jobs.remove_if([&](Job& job) { return is_stale(job); });
-      if (jobs.size() > 1 && joining_ == Joining::Untried) try_joining(jobs.front().inputs);
-      if (jobs.size() > 1 && joining_ == Joining::Yes && run_joined(jobs)) continue;
+      if (jobs.size() > 1 && run_joined(jobs)) continue;
       for (Job& job : jobs) run_alone(job);
     }
   }
@@ -107,7 +101,7 @@ class EngineModel final : public Model {
   /// The oldest job, and the later ones that fit beside it.
   std::vector<Jobs::iterator> choose(std::int64_t& rows) {
     std::vector<Jobs::iterator> chosen{queue_.begin()};
-    rows = joining_ == Joining::No ? signature_.max_batch_size : rows_of(queue_.front().inputs);
+    rows = signature_.max_batch_size <= 1 ? signature_.max_batch_size : rows_of(queue_.front().inputs);
     for (auto job = ++queue_.begin(); job != queue_.end() && rows > 0 && rows < signature_.max_batch_size; ++job) {
       const std::int64_t more = rows_of(job->inputs);
       if (more == 0 || more > signature_.max_batch_size - rows || !can_join(queue_.front().inputs, job->inputs))
@@ -129,7 +123,7 @@ class EngineModel final : public Model {
       std::int64_t rows = 0;
       const std::vector<Jobs::iterator> chosen = choose(rows);
       const Clock::time_point due = queue_.front().arrival + config_.max_queue_delay;
-      if (rows < enough && !closing_ && !hurrying_ && Clock::now() < due) {
+      if (rows > 0 && rows < enough && !closing_ && !hurrying_ && Clock::now() < due) {
         changed_.wait_until(lock, due);
         continue;
       }
@@ -173,20 +167,6 @@ class EngineModel final : public Model {
     }
   }
 
-  void try_joining(const Tensors& sample) {
-    const auto results_of = [&](const Tensors& inputs) {
-      Tensors kept;
-      run(inputs, [&](const Tensors& results) { kept = results; });
-      return kept;
-    };
-    try {
-      joining_ = rows_are_independent(sample, results_of) ? Joining::Yes : Joining::No;
-    } catch (const std::exception&) {
-      return;  // The sample may be at fault, so another gets its turn.
-    }
-    if (joining_ == Joining::No) note("'{}' will not batch requests: its rows affect one another", id().name);
-  }
-
   /// False, with no one answered, if the run fails: one request's fault must not be the others'.
   bool run_joined(Jobs& jobs) {
     std::vector<const Tensors*> parts;
@@ -223,7 +203,7 @@ class EngineModel final : public Model {
   void count_run(const Tensors& inputs) {
     const std::lock_guard lock(mutex_);
     ++statistics_.runs;
-    statistics_.rows += signature_.max_batch_size > 0 ? rows_of(inputs) : 1;
+    statistics_.rows += signature_.max_batch_size > 0 ? inputs[0].shape()[0] : 1;
   }
 
   void answer(Job& job, const Tensors& results, Clock::time_point start) {
@@ -253,7 +233,6 @@ class EngineModel final : public Model {
   Residency& residency_;
   Residency::Tenant tenant_;
   const Signature signature_;
-  std::atomic<Joining> joining_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

@@ -47,17 +47,6 @@ std::vector<Port> merge(const std::vector<PortInfo>& actual, const std::vector<P
   return ports;
 }
 
-/// Every input and output starts with the same open extent, and has it nowhere else.
-bool has_batch_axis(const Engine& engine) {
-  if (engine.inputs().empty() || engine.inputs()[0].shape.empty()) return false;
-  const std::string& batch = engine.inputs()[0].labels[0];
-  const auto starts_with_it = [&](const PortInfo& port) {
-    return std::count(port.labels.begin(), port.labels.end(), batch) == 1 && port.labels[0] == batch &&
-           port.shape[0] < 0;
-  };
-  return std::ranges::all_of(engine.inputs(), starts_with_it) && std::ranges::all_of(engine.outputs(), starts_with_it);
-}
-
 /// Triton's classification extension.
 Output top_classes(const Port& port, const Tensor& tensor, std::int64_t wanted, bool batched) {
   const std::vector<double> scores = to_doubles(tensor);
@@ -85,7 +74,9 @@ Signature signature_of(const Engine& engine, const ModelConfig& config, std::int
                       merge(engine.outputs(), config.outputs, config.outputs.empty())};
   // To Triton, a configuration that lists its inputs and no batch size has no batch.
   if (!config.max_batch_size && config.inputs.empty() && config.outputs.empty()) {
-    signature.max_batch_size = has_batch_axis(engine) ? default_batch_size : 0;
+    signature.max_batch_size = engine.rows_are_independent() ? default_batch_size : 0;
+    if (signature.max_batch_size == 0 && default_batch_size > 1)
+      note("'{}' will not batch requests: {}", engine.name(), engine.row_obstacle());
   } else if (config.max_batch_size > 0) {
     for (const std::vector<PortInfo>* ports : {&engine.inputs(), &engine.outputs()}) {
       for (const PortInfo& port : *ports) {
@@ -116,11 +107,11 @@ std::vector<Tensor> inputs_for(const Signature& signature, const InferRequest& r
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const std::string& name = signature.inputs[i].name;
     require(static_cast<bool>(tensors[i]), "input '{}' is missing", name);
-    if (signature.max_batch_size == 0) continue;
+    if (!signature.batch_is_declared) continue;
     const std::int64_t rows = tensors[i].shape()[0];
     require(rows == tensors[0].shape()[0], "inputs '{}' and '{}' differ in batch size", signature.inputs[0].name, name);
-    require(rows <= signature.max_batch_size || !signature.batch_is_declared,
-            "the batch size is {}, but max_batch_size is {}", rows, signature.max_batch_size);
+    require(rows <= signature.max_batch_size, "the batch size is {}, but max_batch_size is {}", rows,
+            signature.max_batch_size);
   }
   for (const WantedOutput& output : request.outputs) {
     require(find_named(signature.outputs, output.name) != nullptr, "the model has no output '{}'", output.name);

@@ -14,7 +14,7 @@ struct Signature {
   std::vector<Port> inputs;  ///< In the engine's order.
   std::vector<Port> outputs;
   std::int64_t max_batch_size = 0;  ///< Above zero, every port's first axis is a batch.
-  /// The configuration says that it is. Otherwise only the shapes suggest it, and a request may have more rows.
+  /// The configuration says that it is. Otherwise the compiler proved it, and a request may have more rows.
   bool batch_is_declared = false;
 };
 

@@ -59,6 +59,12 @@ class SNUGRT_API Engine {
   std::vector<WeightInfo> weights() const;
   std::vector<StepInfo> steps() const;
 
+  /// True if the compiler proved that runs may be joined along the first axis: where all inputs have the same number of
+  /// rows, row i of each output is what a run on row i of the inputs alone gives, rounding aside.
+  bool rows_are_independent() const;
+  /// Otherwise, what stood in the proof's way. The rows may be independent all the same.
+  std::string row_obstacle() const;
+
  private:
   std::shared_ptr<State> state_;
 };

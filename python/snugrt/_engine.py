@@ -94,6 +94,16 @@ class Engine:
         return self._core.cache_miss_reason() or None
 
     @property
+    def rows_are_independent(self) -> bool:
+        """Whether the compiler proved that runs may be joined along the first axis."""
+        return self._core.rows_are_independent()
+
+    @property
+    def row_obstacle(self) -> str | None:
+        """If it did not, what stood in the way."""
+        return self._core.row_obstacle() or None
+
+    @property
     def asleep(self) -> bool:
         return self._core.asleep()
 

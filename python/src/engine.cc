@@ -123,6 +123,8 @@ void bind_engine(nb::module_& module) {
       .def("precision", &Engine::precision, unlocked)
       .def("cache_hit", &Engine::cache_hit, unlocked)
       .def("cache_miss_reason", &Engine::cache_miss_reason, unlocked)
+      .def("rows_are_independent", &Engine::rows_are_independent, unlocked)
+      .def("row_obstacle", &Engine::row_obstacle, unlocked)
       .def("inputs", &Engine::inputs, unlocked)
       .def("outputs", &Engine::outputs, unlocked)
       .def("weights", &Engine::weights, unlocked)

@@ -138,4 +138,14 @@ std::vector<StepInfo> Engine::steps() const {
   return infos;
 }
 
+bool Engine::rows_are_independent() const {
+  const auto lock = state_->share();
+  return state_->instance->program().independent_rows;
+}
+
+std::string Engine::row_obstacle() const {
+  const auto lock = state_->share();
+  return state_->instance->program().row_obstacle;
+}
+
 }  // namespace snugrt

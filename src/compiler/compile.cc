@@ -10,6 +10,7 @@
 #include "compiler/passes/passes.h"
 #include "compiler/plan/planner.h"
 #include "compiler/plan/verifier.h"
+#include "compiler/row_independence.h"
 #include "sym/transform.h"
 
 namespace snugrt::compiler {
@@ -76,7 +77,12 @@ engine::Program run_passes(const ir::Graph& graph, Target& target, Target& recip
   after("precision", set_precision(current, options.precision));
   if (options.precision == Precision::Fp8) after("fp8", quantise_products(current));
   after("legalize", legalize(current, target, options.precision));
-  return generate(current, target, &recipe_target, options);
+  engine::Program program = generate(current, target, &recipe_target, options);
+  // The passes keep the model's meaning, and those that quantise give each row a scale of its own.
+  const std::optional<std::string> obstacle = find_row_obstacle(graph);
+  program.independent_rows = !obstacle;
+  program.row_obstacle = obstacle.value_or("");
+  return program;
 }
 
 }  // namespace

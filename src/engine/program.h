@@ -160,6 +160,10 @@ struct Program {
   std::vector<Step> steps;
   /// A kernel that meets an index out of range sets the run's fault word to a position in this list, plus one.
   std::vector<std::string> faults;
+
+  /// What compiler::find_row_obstacle said of the model: nothing, or this.
+  bool independent_rows = false;
+  std::string row_obstacle;
 };
 
 }  // namespace snugrt::engine

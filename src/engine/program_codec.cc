@@ -36,8 +36,10 @@ void fields(Archive& io, T& x) {
     auto& [condition, message] = x;
     io(condition, Label{message});
   } else if constexpr (std::is_same_v<Plain, Program>) {
-    auto& [target, symbols, inputs, outputs, requirements, buffers, order, constants, modules, steps, faults] = x;
-    io(target, Label{symbols}, inputs, outputs, requirements, buffers, order, constants, modules, steps, Label{faults});
+    auto& [target, symbols, inputs, outputs, requirements, buffers, order, constants, modules, steps, faults,
+           independent_rows, row_obstacle] = x;
+    io(target, Label{symbols}, inputs, outputs, requirements, buffers, order, constants, modules, steps, Label{faults},
+       independent_rows, Label{row_obstacle});
   } else if constexpr (std::is_same_v<Plain, Release> || std::is_same_v<Plain, Step>) {
     auto& [a] = x;
     io(a);

@@ -86,22 +86,29 @@ def test_requests_are_joined_only_if_rows_are_independent(
         assert server.metric("nv_inference_exec_count") == runs
 
 
-@pytest.mark.parametrize("step", [0, 9])
-def test_sequences_of_tokens_are_not_taken_for_batches(step, write_model, repository, serve):
+def test_rows_that_mix_only_at_rare_values_are_not_joined(write_model, repository, serve):
     model = write_model(
-        """g (int64[steps] x) => (float[steps] y) {
-            real = Cast<to=1>(x)
-            mean = ReduceMean(real)
-            y = Sub(real, mean)
-        }"""
+        """g (float[n] x) => (float[n] y) {
+            largest = ReduceMax(x)  scale = Max(largest, floor)  y = Div(x, scale)
+        }""",
+        floor=np.float32(1024),
     )
-    install(repository, "g", model, config=waiting_for(8).removeprefix("max_batch_size: 8"))
+    install(repository, "g", model, config=waiting_for(4).removeprefix("max_batch_size: 4"))
+    with serve("--max-batch-size", 4) as server:
+        answers = side_by_side(server, 4, lambda c, n: c.infer("g", np.float32([16**n])).item())
+    assert answers == [1 / 1024, 1 / 64, 1 / 4, 1]
+
+
+def test_inputs_that_differ_in_rows_run_alone(write_model, repository, serve):
+    model = write_model("g (float[m] a, float[n] b) => (float[k] y) { y = Add(a, b) }")
+    install(repository, "g", model, config=waiting_for(6).removeprefix("max_batch_size: 6"))
 
     def work(client, number):
-        x = np.array([0, step]) + number % 2
-        np.testing.assert_array_equal(client.infer("g", x), x - x.mean())
+        a, b = np.float32([1, 2]), np.float32([number, 5][: 1 + number % 2])
+        result = client.stock.infer("g", client.inputs({"a": a, "b": b}))
+        np.testing.assert_array_equal(result.as_numpy("y"), a + b)
 
-    with serve("--max-batch-size", 8) as server:
+    with serve("--max-batch-size", 4) as server:
         side_by_side(server, 4, work)
 
 

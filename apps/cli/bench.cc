@@ -93,7 +93,7 @@ void print_summary(const Engine& engine, const Shapes& shapes, const Timing& tim
 }  // namespace
 
 ExitStatus bench_command(const Arguments& arguments) {
-  refuse_to_overwrite(arguments.model, arguments.trace);
+  check_output(arguments.model, arguments.trace);
   const CompileOptions options = compile_options(arguments);
   const std::string& device = options.device;
   Stages stages(device);

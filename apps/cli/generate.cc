@@ -1,16 +1,16 @@
 #include <fmt/core.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <iterator>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "../common/text_stream.h"
 #include "commands.h"
 #include "output.h"
+#include "shown_progress.h"
 #include "snugrt/generator.h"
 #include "snugrt/memory.h"
-#include "snugrt/progress.h"
 
 namespace snugrt::cli {
 namespace {
@@ -36,8 +36,7 @@ GenerationConfig configured(GenerationConfig config, const Arguments& arguments)
 }
 
 Generator open_generator(const Arguments& arguments) {
-  ProgressMeter meter;
-  const ProgressScope scope([&](const Progress& progress) { meter.show(progress); });
+  const ShownProgress progress;
   const CompileOptions& options = arguments.options;
   GeneratorOptions settings{LoadOptions(options), options.precision, true, options.tuning_seconds, options.dump_dir};
   settings.device = Generator::device_of_this_rank(options.device).name();
@@ -46,18 +45,26 @@ Generator open_generator(const Arguments& arguments) {
   return Generator(arguments.model, settings);
 }
 
+const GenerationResult& wait_for(const Generation& generation) {
+  const ShownProgress progress;
+  return generation.result();
+}
+
+/// Later waits show no progress, which would write over the text.
+std::optional<Token> first_token(const Generation& generation) {
+  const ShownProgress progress;
+  return generation.next();
+}
+
 void print_as_it_comes(const Generation& generation, const Tokenizer* tokenizer) {
-  Tokens tokens;
-  std::size_t shown = 0;
-  while (const std::optional token = generation.next()) {
-    tokens.push_back(*token);
-    const std::string text =
-        tokenizer != nullptr ? tokenizer->decode(tokens) : fmt::format("{}", fmt::join(tokens, " "));
-    if (text.size() <= shown) continue;
-    fmt::print("{}", text.substr(std::exchange(shown, text.size())));
+  std::optional<apps::TextStream> text;
+  if (tokenizer != nullptr) text.emplace(*tokenizer);
+  const char* separator = "";
+  for (std::optional token = first_token(generation); token; token = generation.next()) {
+    fmt::print("{}", text ? text->add(*token) : fmt::format("{}{}", std::exchange(separator, " "), *token));
     std::fflush(stdout);
   }
-  fmt::print("\n");
+  fmt::print("{}\n", text ? text->finish(generation.result().tokens) : "");
 }
 
 }  // namespace
@@ -78,7 +85,7 @@ ExitStatus generate_command(const Arguments& arguments) {
   Json results = Json::array();
   for (const Generation& generation : generations) {
     if (!arguments.json && generator.rank() == 0) print_as_it_comes(generation, tokenizer.get());
-    const GenerationResult& result = generation.result();
+    const GenerationResult& result = wait_for(generation);
     results.push_back({{"tokens", result.tokens}, {"reason", name_of(result.reason)}});
     if (tokenizer) results.back()["text"] = tokenizer->decode(result.tokens);
   }

@@ -3,11 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 #include <filesystem>
 #include <random>
 
+#include "../common/shapes.h"
 #include "npy.h"
 #include "snugrt/memory.h"
 
@@ -54,17 +54,8 @@ void learn_labels(const Engine& engine, const Shapes& shapes, std::map<std::stri
 }  // namespace
 
 Extents parse_shape(std::string_view text) {
-  Extents shape;
-  if (text == "scalar") return shape;
-  for (const char* next = text.begin();; ++next) {
-    std::int64_t extent = -1;
-    next = std::from_chars(next, text.end(), extent).ptr;
-    if (extent < 0 || (next != text.end() && *next != 'x')) {
-      throw UsageError(fmt::format("'{}' is not a shape such as 1x3x224x224", text));
-    }
-    shape.push_back(extent);
-    if (next == text.end()) return shape;
-  }
+  if (std::optional<Extents> shape = apps::parse_shape(text)) return *std::move(shape);
+  throw UsageError(fmt::format("'{}' is not a shape such as 1x3x224x224", text));
 }
 
 CompileOptions compile_options(const Arguments& arguments) {

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <cerrno>
+#include <cstring>
 
 #include "commands.h"
 #include "output.h"
@@ -15,12 +17,45 @@ namespace {
 
 using Command = std::function<ExitStatus(const Arguments&)>;
 
+constexpr char kExitStatuses[] = "Exit status: 0 success, 1 failure, 2 a mistake on the command line, 3 out of budget.";
+
+constexpr std::pair<const char*, const char*> kSearchOptions[] = {
+    {"max_new_tokens", "Stop after this many tokens"},
+    {"min_new_tokens", "Do not end before this many"},
+    {"num_beams", "Above 1, use beam search"},
+    {"length_penalty", "With beams, a higher one favours longer text"},
+    {"temperature", "With --do-sample, a higher one flattens the odds"},
+    {"top_k", "Draw among this many of the likeliest tokens; 0 for all"},
+    {"top_p", "Draw among the likeliest tokens whose odds add up to this"},
+    {"min_p", "Draw among tokens with this share of the likeliest one's odds"},
+    {"seed", "Makes the draws repeatable"},
+    {"repetition_penalty", "Above 1, lowers the score of a token that was produced"},
+    {"presence_penalty", "Taken off such a token's score once"},
+    {"frequency_penalty", "Taken off it for each use"},
+    {"no_repeat_ngram_size", "No run of this many tokens comes twice"},
+};
+
+/// Makes what `parse` refuses a mistake on the command line.
+template <typename Result>
+CLI::Validator parsed_by(Result (*parse)(std::string_view)) {
+  const auto objection = [parse](const std::string& text) -> std::string {
+    try {
+      parse(text);
+      return "";
+    } catch (const Error& error) {
+      return error.what();
+    }
+  };
+  return {objection, ""};
+}
+
 class Grammar {
  public:
   Grammar() {
     app_.set_version_flag("--version", "SnugRT " + version());
     app_.require_subcommand(1);
     app_.get_formatter()->column_width(34);
+    app_.footer(fmt::format("`snugrt SUBCOMMAND --help` gives its options and an example.\n{}", kExitStatuses));
     add_run();
     add_build();
     add_plan();
@@ -34,7 +69,9 @@ class Grammar {
   ExitStatus execute(int count, char** words) {
     try {
       app_.parse(count, words);
-      return command_(arguments_);
+      const ExitStatus status = command_(arguments_);
+      if (std::fflush(stdout) != 0) throw Error(fmt::format("cannot print the result: {}", std::strerror(errno)));
+      return status;
     } catch (const CLI::Success& request) {
       app_.exit(request);
       return kSuccess;
@@ -66,8 +103,10 @@ class Grammar {
                        app_.help());
   }
 
-  CLI::App& add_command(CLI::App& parent, const char* name, const char* summary, const Command& command) {
+  CLI::App& add_command(CLI::App& parent, const char* name, const char* summary, const char* example,
+                        const Command& command) {
     CLI::App& added = *parent.add_subcommand(name, summary);
+    added.footer(fmt::format("Example:\n  snugrt {}\n\n{}", example, kExitStatuses));
     added.callback([this, command] { command_ = command; });
     if (added.get_name() != "exec") added.add_flag("--json", arguments_.json, "Print one JSON object");
     return added;
@@ -89,9 +128,12 @@ class Grammar {
 
   void add_compile_options(CLI::App& command) {
     CompileOptions& options = arguments_.options;
-    command.add_option("-d,--device", options.device, "auto (default), cpu, cuda or cuda:N")->type_name("DEVICE");
+    command.add_option("-d,--device", options.device, "auto (default), cpu, cuda or cuda:N")
+        ->type_name("DEVICE")
+        ->check(parsed_by(DeviceId::parse));
     command.add_option("--precision", options.precision, "fp32, fp16, bf16 or fp8. Default: the model's own types")
-        ->type_name("TYPE");
+        ->type_name("TYPE")
+        ->check(CLI::IsMember({"fp32", "fp16", "bf16", "fp8"}).description(""));
     add_repeatable(command, "--shape", arguments_.shapes, "NAME=1x3x8", "An input's shape; repeatable");
     command.add_option("--tune", options.tuning_seconds, "Time for trying kernels on the GPU")
         ->type_name("SECONDS")
@@ -101,7 +143,8 @@ class Grammar {
             "--resident-weights",
             [&options](const std::string& size) { options.resident_weight_bytes = parse_bytes(size); },
             "Keep this much of the weights on the device, and stream the rest")
-        ->type_name("SIZE");
+        ->type_name("SIZE")
+        ->check(parsed_by(parse_bytes));
     add_cache_dir(command);
     command.add_flag_callback("--no-cache", [&options] { options.cache = false; }, "Neither read nor write the cache");
     command.add_flag_callback("--no-fusion", [&options] { options.fusion = false; }, "Make each node its own kernel");
@@ -119,7 +162,7 @@ class Grammar {
   }
 
   CLI::Option* add_budget(CLI::App& command, const char* help = "The most device memory to use, such as 8GiB") {
-    return command.add_option("--budget", arguments_.budget, help)->type_name("SIZE");
+    return command.add_option("--budget", arguments_.budget, help)->type_name("SIZE")->check(parsed_by(parse_bytes));
   }
 
   void add_inputs(CLI::App& command) {
@@ -127,7 +170,8 @@ class Grammar {
   }
 
   void add_run() {
-    CLI::App& run = add_command(app_, "run", "Run a model once, on .npy files", run_command);
+    CLI::App& run = add_command(app_, "run", "Run a model once, on .npy files",
+                                "run model.onnx --input x=x.npy --output results", run_command);
     add_model(run);
     add_inputs(run);
     run.add_option("-o,--output", arguments_.output, "Gets NAME.npy for each output")->type_name("DIR")->required();
@@ -136,7 +180,8 @@ class Grammar {
   }
 
   void add_build() {
-    CLI::App& build = add_command(app_, "build", "Compile a model and save the engine", build_command);
+    CLI::App& build = add_command(app_, "build", "Compile a model and save the engine",
+                                  "build model.onnx --precision fp16 --shape x=8x16 -o model.snug", build_command);
     add_model(build);
     build.add_option("-o,--output", arguments_.output, "Default: the model's name, with .snug")->type_name("FILE");
     build.add_flag("--strip-weights", arguments_.strip_weights, "Leave the weights out, for a later refit");
@@ -146,7 +191,8 @@ class Grammar {
   }
 
   void add_plan() {
-    CLI::App& plan = add_command(app_, "plan", "Say how much memory models need, without allocating it", plan_command);
+    CLI::App& plan = add_command(app_, "plan", "Say how much memory models need, without allocating it",
+                                 "plan model.onnx --target sm_86 --shape x=8x16 --budget 8GiB", plan_command);
     plan.add_option("MODEL", arguments_.models, "One or more .onnx or .snug files")->required()->type_name("");
     plan.add_option("--html", arguments_.html, "Draw the buffers over time, in one page")->type_name("FILE");
     CLI::Option* budget = add_budget(plan, "Say whether it fits this much, and the largest batch that does");
@@ -158,7 +204,8 @@ class Grammar {
   }
 
   void add_bench() {
-    CLI::App& bench = add_command(app_, "bench", "Measure latency, throughput and memory", bench_command);
+    CLI::App& bench = add_command(app_, "bench", "Measure latency, throughput and memory",
+                                  "bench model.onnx --shape x=8x16 --profile", bench_command);
     TimingOptions& timing = arguments_.timing;
     add_model(bench);
     add_inputs(bench);
@@ -182,40 +229,47 @@ class Grammar {
   }
 
   void add_readers() {
-    CLI::App& check = add_command(app_, "check", "List everything in a model that is unsupported", check_command);
+    CLI::App& check =
+        add_command(app_, "check", "List everything in a model that is unsupported", "check model.onnx", check_command);
     add_model(check);
 
-    CLI::App& inspect =
-        add_command(app_, "inspect", "Show an engine's inputs, outputs, weights and steps", inspect_command);
+    CLI::App& inspect = add_command(app_, "inspect", "Show an engine's inputs, outputs, weights and steps",
+                                    "inspect model.onnx --weights", inspect_command);
     add_model(inspect);
     inspect.add_flag("--steps", arguments_.list_steps, "List every step");
     inspect.add_flag("--weights", arguments_.list_weights, "List every weight");
     add_compile_options(inspect);
     add_target(inspect);
 
-    CLI::App& cache =
-        *app_.add_subcommand("cache", "List or prune the cache of compiled engines")->require_subcommand(1);
-    add_cache_dir(add_command(cache, "list", "List the entries, the most recently used first", cache_list_command));
-    CLI::App& prune = add_command(cache, "prune", "Remove the least recently used entries", cache_prune_command);
-    prune.add_option("--keep", arguments_.keep, "How much to keep. Default: nothing")->type_name("SIZE");
+    CLI::App& cache = *app_.add_subcommand("cache", "List or prune the cache of compiled engines")
+                           ->require_subcommand(1)
+                           ->footer(kExitStatuses);
+    add_cache_dir(
+        add_command(cache, "list", "List the entries, the most recently used first", "cache list", cache_list_command));
+    CLI::App& prune = add_command(cache, "prune", "Remove the least recently used entries", "cache prune --keep 500MB",
+                                  cache_prune_command);
+    prune.add_option("--keep", arguments_.keep, "How much to keep. Default: nothing")
+        ->type_name("SIZE")
+        ->check(parsed_by(parse_bytes));
     add_cache_dir(prune);
   }
 
   void add_generate() {
-    CLI::App& generate = add_command(app_, "generate", "Generate text with a T5 or BART model", generate_command);
+    CLI::App& generate =
+        add_command(app_, "generate", "Generate text with a T5 or BART model",
+                    R"(generate flan-t5-small/ "translate English to German: Hello." --num-beams 4)", generate_command);
     generate.add_option("MODEL_DIR", arguments_.model, "A Hugging Face folder")->required()->type_name("");
     generate.add_option("PROMPT", arguments_.prompts, "One or more; each gets a line")->required()->type_name("");
     generate.add_flag("--ids", arguments_.ids, "Prompts and results are token ids");
-    for (const char* name :
-         {"max_new_tokens", "min_new_tokens", "num_beams", "length_penalty", "temperature", "top_k", "top_p", "min_p",
-          "seed", "repetition_penalty", "presence_penalty", "frequency_penalty", "no_repeat_ngram_size"}) {
+    for (const auto& [name, help] : kSearchOptions) {
       std::string flag = fmt::format("--{}", name);
       std::ranges::replace(flag, '_', '-');
-      const auto set = [this, name](const std::string& value) {
+      const auto set = [this, name = name](const std::string& value) {
         arguments_.generation[name] = value.starts_with('.') ? "0" + value : value;  // JSON needs the zero.
       };
-      generate.add_option_function<std::string>(flag, set)->type_name("N")->group(
-          "Search (by default, the model's own)");
+      generate.add_option_function<std::string>(flag, set, help)
+          ->type_name("N")
+          ->group("Search (by default, the model's own)");
     }
     generate.add_flag_callback(
         "--do-sample", [this] { arguments_.generation["do_sample"] = "true"; }, "Draw the tokens at random");
@@ -227,6 +281,7 @@ class Grammar {
 
   void add_serve() {
     CLI::App& serve = add_command(app_, "serve", "Serve models over HTTP and gRPC, as Triton does",
+                                  "serve models/ --http-port 8000 --budget 8GiB",
                                   [this](const Arguments& arguments) { return serve_command(arguments, server_); });
     const auto add_number = [&](const char* name, auto& value, auto least, auto most, const char* help) {
       serve.add_option(name, value, help)->check(CLI::Range(least, most).description(""))->capture_default_str();
@@ -236,6 +291,7 @@ class Grammar {
           .add_option_function<std::string>(
               name, [&bytes](const std::string& size) { bytes = parse_bytes(size); }, help)
           ->type_name("SIZE")
+          ->check(parsed_by(parse_bytes))
           ->default_str(format_bytes(bytes));
     };
     serve.add_option("REPOSITORY", server_.repository, "A folder of NAME/VERSION/model.onnx")
@@ -257,7 +313,8 @@ class Grammar {
   }
 
   void add_exec() {
-    CLI::App& exec = add_command(app_, "exec", "Build and time an engine, with trtexec's flags", exec_command);
+    CLI::App& exec = add_command(app_, "exec", "Build and time an engine, with trtexec's flags",
+                                 "exec --onnx=model.onnx --fp16 --shapes=x:8x16 --saveEngine=model.snug", exec_command);
     auto& given = arguments_.trtexec_flags;
     for (const TrtexecFlag& flag : trtexec_flags()) {
       const std::string name = std::string("--") + flag.name;

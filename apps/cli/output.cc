@@ -45,8 +45,9 @@ void Table::print() const {
   for (const auto& row : rows_) {
     std::string line;
     for (std::size_t column = 0; column < row.size(); ++column) {
-      const std::string padding(widths[column] - row[column].size(), ' ');
-      line += "  " + (alignment_[column] == 'r' ? padding + row[column] : row[column] + padding);
+      // fmt counts characters, so accents do not shift a column.
+      line +=
+          fmt::format(fmt::runtime(alignment_[column] == 'r' ? "  {:>{}}" : "  {:<{}}"), row[column], widths[column]);
     }
     fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
   }

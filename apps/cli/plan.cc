@@ -181,7 +181,7 @@ bool weigh_budget(const Arguments& arguments, const std::vector<Model>& models, 
 }  // namespace
 
 ExitStatus plan_command(const Arguments& arguments) {
-  for (const std::string& model : arguments.models) refuse_to_overwrite(model, arguments.html);
+  for (const std::string& model : arguments.models) check_output(model, arguments.html);
   Json report;
   if (arguments.options.target.empty()) {
     shrink_gpu_context(arguments.options.device);

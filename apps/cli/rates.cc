@@ -1,46 +1,45 @@
 #include "rates.h"
 
-#include <protozero/pbf_writer.hpp>
-
+#include "../common/onnx_message.h"
 #include "inputs.h"
 #include "timing.h"
 
 namespace snugrt::cli {
 namespace {
 
-using protozero::pbf_writer;
+using namespace apps;
 
-// The numbers are those of the fields in onnx.proto.
-
-void add_port(pbf_writer& graph, int field, const char* name, DType dtype, const Extents& shape) {
-  pbf_writer port(graph, field);
-  port.add_string(1, name);
-  pbf_writer type(port, 2);
-  pbf_writer tensor(type, 1);
-  tensor.add_int32(1, dtype == DType::F16 ? 10 : dtype == DType::BF16 ? 16 : 1);
-  pbf_writer extents(tensor, 2);
-  for (const std::int64_t extent : shape) pbf_writer(extents, 1).add_int64(1, extent);
+std::string port_message(const char* name, DType dtype, const Extents& shape) {
+  // The messages of a value and its type have two fields each, numbered 1 and 2.
+  Message extents;
+  for (const std::int64_t extent : shape) extents.add(1, Message().add(1, extent).text());
+  const std::int64_t element_type = dtype == DType::F16 ? 10 : dtype == DType::BF16 ? 16 : 1;
+  const std::string tensor = Message().add(1, element_type).add(2, extents.text()).text();
+  return Message().add(1, name).add(2, Message().add(1, tensor).text()).text();
 }
 
-void add_graph(pbf_writer& model, const char* op, std::initializer_list<const char*> inputs, DType dtype,
-               const Extents& shape) {
-  pbf_writer graph(model, 7);
-  for (const char* input : inputs) add_port(graph, 11, input, dtype, shape);
-  add_port(graph, 12, "result", dtype, shape);
-  pbf_writer node(graph, 1);
-  for (const char* input : inputs) node.add_string(1, input);
-  node.add_string(2, "result");
-  node.add_string(4, op);
+std::string one_node_model(const char* op, std::initializer_list<const char*> inputs, DType dtype,
+                           const Extents& shape) {
+  constexpr std::int64_t kIr = 9;
+  constexpr std::int64_t kOpset = 20;
+  Message graph;
+  Message node;
+  for (const char* input : inputs) {
+    graph.add(kGraphInput, port_message(input, dtype, shape));
+    node.add(kInput, input);
+  }
+  graph.add(kGraphOutput, port_message("result", dtype, shape));
+  graph.add(kNode, node.add(kOutput, "result").add(kOpType, op).text());
+  return Message()
+      .add(kIrVersion, kIr)
+      .add(kOpsetImport, Message().add(2, kOpset).text())
+      .add(kGraph, graph.text())
+      .text();
 }
 
 double fastest_seconds(const char* op, std::initializer_list<const char*> inputs, DType dtype, const Extents& shape,
                        const CompileOptions& options) {
-  std::string onnx;
-  pbf_writer model(onnx);
-  model.add_int64(1, /*ir_version=*/9);
-  pbf_writer(model, 8).add_int64(2, /*opset=*/20);
-  add_graph(model, op, inputs, dtype, shape);
-
+  const std::string onnx = one_node_model(op, inputs, dtype, shape);
   const Engine engine = compile(std::as_bytes(std::span(onnx)), options);
   const std::vector<Tensor> operands = complete_inputs(engine, {}, {}, engine.device());
   const Tensor result = Tensor::allocate(dtype, shape, engine.device());

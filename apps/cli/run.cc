@@ -10,6 +10,7 @@
 #include "inputs.h"
 #include "npy.h"
 #include "output.h"
+#include "shown_progress.h"
 #include "snugrt/memory.h"
 
 namespace snugrt::cli {
@@ -25,6 +26,11 @@ std::string file_name(std::string name, std::set<std::string>& taken) {
   return unique + ".npy";
 }
 
+NamedTensors run_to_host(const Engine& engine, const NamedTensors& inputs) {
+  const ShownProgress progress;
+  return engine.run(inputs, {.output_device = DeviceId{}});
+}
+
 }  // namespace
 
 ExitStatus run_command(const Arguments& arguments) {
@@ -34,7 +40,7 @@ ExitStatus run_command(const Arguments& arguments) {
   const double open_seconds = opening.seconds();
   const NamedTensors inputs = read_inputs(engine, arguments.inputs);
   const Stopwatch running;
-  const NamedTensors outputs = engine.run(inputs, {.output_device = DeviceId{}});
+  const NamedTensors outputs = run_to_host(engine, inputs);
   const double run_seconds = running.seconds();
 
   std::filesystem::create_directories(arguments.output);
@@ -66,7 +72,7 @@ ExitStatus run_command(const Arguments& arguments) {
 ExitStatus build_command(const Arguments& arguments) {
   const std::string path =
       arguments.output.empty() ? std::filesystem::path(arguments.model).stem().string() + ".snug" : arguments.output;
-  refuse_to_overwrite(arguments.model, path);
+  check_output(arguments.model, path);
   if (arguments.options.target.empty()) prepare_device(arguments);
   const Stopwatch watch;
   const Engine engine = open_model(arguments.model, compile_options(arguments));

@@ -5,6 +5,8 @@
 #include <future>
 #include <numeric>
 
+#include "shown_progress.h"
+
 namespace snugrt::cli {
 namespace {
 
@@ -16,6 +18,8 @@ Spans run_until(const Engine& engine, std::span<const Tensor> inputs, const Stop
   for (double now = watch.seconds(); now < seconds || std::ssize(spans) < iterations; now = watch.seconds()) {
     engine.run(inputs);
     spans.emplace_back(now * 1e3, watch.seconds() * 1e3);
+    ProgressScope::report(iterations == 0 ? "warming up" : "timing",
+                          std::min({1.0, now / seconds, static_cast<double>(spans.size()) / iterations}));
   }
   return spans;
 }
@@ -46,6 +50,7 @@ double Timing::mean() const {
 }
 
 Timing time_runs(const Engine& engine, std::span<const Tensor> inputs, const TimingOptions& options) {
+  const ShownProgress progress;
   run_on_threads(engine, inputs, options.warm_up_seconds, 0, options.threads);
   Timing timing = run_on_threads(engine, inputs, options.seconds, std::max(options.iterations, 1), options.threads);
   for (const auto& [start, end] : timing.spans) timing.latencies.push_back(end - start);

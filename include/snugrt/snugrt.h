@@ -5,6 +5,7 @@
 #include "snugrt/cache.h"
 #include "snugrt/custom_op.h"
 #include "snugrt/engine.h"
+#include "snugrt/files.h"
 #include "snugrt/generator.h"
 #include "snugrt/host_function.h"
 #include "snugrt/memory.h"

@@ -14,8 +14,8 @@ namespace snugrt {
 /// A file that appears at its path whole or not at all. Failures throw Error naming the path and the cause.
 class AtomicFile {
  public:
-  /// Only its owner can read a private one. Any other takes the permissions of the file that it will replace.
-  explicit AtomicFile(std::string path, bool is_private = false);
+  /// It writes through a symbolic link, keeps the permissions of the file that it replaces, and refuses a pipe.
+  explicit AtomicFile(const std::string& path);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
@@ -24,8 +24,6 @@ class AtomicFile {
   void write(std::uint64_t offset, std::span<const std::byte> bytes);
   /// Replaces whatever was at the path. `durable` waits for the disk first, so that a power cut cannot spoil both.
   void commit(bool durable);
-  /// What has been written so far. It outlasts the file, committed or not.
-  Bytes map() const;
 
  private:
   std::string path_;
@@ -37,12 +35,16 @@ class AtomicFile {
 class SpillFile {
  public:
   SpillFile();
+  SpillFile(const SpillFile&) = delete;
+  SpillFile& operator=(const SpillFile&) = delete;
+  ~SpillFile();
   void append(std::span<const std::byte> bytes);
   /// What each call of append was given, mapped and 256-byte aligned.
   std::vector<Bytes> finish() &&;
 
  private:
-  AtomicFile file_;
+  std::string path_;  ///< The name that it had, for errors.
+  int descriptor_;
   std::vector<std::pair<std::size_t, std::size_t>> parts_;  ///< Offsets and sizes.
   std::size_t end_ = 0;
 };

@@ -60,10 +60,14 @@ const Mapping* mapping_of(std::span<const std::byte> bytes) {
 }  // namespace
 
 Bytes map_file(const std::string& path) {
+  // O_NONBLOCK, so that a named pipe is refused below and does not hang here.
+  return map_open_file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path);
+}
+
+Bytes map_open_file(int descriptor, const std::string& path) {
   auto mapping = std::make_shared<Mapping>();
   mapping->path = path;
-  // O_NONBLOCK, so that a named pipe is refused below and does not hang here.
-  mapping->descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  mapping->descriptor = descriptor;
   if (mapping->descriptor < 0 || fstat(mapping->descriptor, &mapping->status) != 0) {
     fail("cannot open '{}': {}", path, std::strerror(errno));
   }

@@ -13,6 +13,8 @@ namespace snugrt {
 /// The whole of a regular file, mapped read-only until the last slice of it goes. Throws Error naming the path and
 /// the cause. Replacing or deleting the file afterwards does no harm; writing into it does, see check_unchanged.
 Bytes map_file(const std::string& path);
+/// The same for what `open` returned for `path`. It takes the descriptor over.
+Bytes map_open_file(int descriptor, const std::string& path);
 
 /// `bytes`, kept alive by their file, if they lie in one from map_file.
 std::optional<Bytes> share_mapped(std::span<const std::byte> bytes);

@@ -2,18 +2,13 @@
 
 #include <algorithm>
 
+#include "ir/dependence.h"
 #include "ir/views.h"
 #include "sym/shape.h"
 #include "sym/transform.h"
 
 namespace snugrt::compiler {
 namespace {
-
-bool has_symbols(std::span<const sym::Expr> exprs) {
-  return std::any_of(exprs.begin(), exprs.end(), [](const sym::Expr& e) {
-    return sym::has_kind(e, sym::AtomKind::Size) || sym::has_kind(e, sym::AtomKind::Integer);
-  });
-}
 
 template <typename Primitive>
 auto* find_body(Primitive& primitive) {
@@ -60,18 +55,19 @@ bool GraphIndex::has_quantised_type(ValueId value) const {
 }
 
 bool GraphIndex::makes_constant(const ir::Node& node) const {
-  if (!node.blocks.empty() || node.as<ir::HostCall>() != nullptr || has_symbols(type(node.outputs[0]).shape))
+  if (!node.blocks.empty() || node.as<ir::HostCall>() != nullptr || ir::mentions_symbols(type(node.outputs[0]).shape))
     return false;
   if (!std::all_of(node.inputs.begin(), node.inputs.end(), [&](ValueId input) { return is_constant(input); }))
     return false;
-  if (const auto* reduce = node.as<ir::Reduce>(); reduce != nullptr && has_symbols(reduce->extents)) return false;
-  if (const auto* conv = node.as<ir::Conv>(); conv != nullptr && has_symbols(conv->window.pads_before)) return false;
-  if (const auto* attention = node.as<ir::Attention>(); attention != nullptr && has_symbols({&attention->key_end, 1}))
+  if (const auto* reduce = node.as<ir::Reduce>(); reduce != nullptr && ir::mentions_symbols(reduce->extents))
+    return false;
+  if (const auto* conv = node.as<ir::Conv>(); conv != nullptr && ir::mentions_symbols(conv->window.pads_before))
+    return false;
+  if (const auto* attention = node.as<ir::Attention>();
+      attention != nullptr && ir::mentions_symbols({&attention->key_end, 1}))
     return false;
   const ir::Body* body = body_of(node);
-  return body == nullptr ||
-         std::none_of(body->instructions.begin(), body->instructions.end(),
-                      [](const ir::Instruction& step) { return has_symbols(step.index) || has_symbols(step.guards); });
+  return body == nullptr || !ir::mentions_symbols(*body);
 }
 
 const ir::Instruction* GraphIndex::view(ValueId value) const {

@@ -34,6 +34,16 @@ Value row_order(Value rows) {
   return loop(rows.dim(1), {full(graph, DType::Bool, {}, 1), iota(graph, rows.dim(0))}, by_column)[1];
 }
 
+/// The row-major positions of the elements that are not zero.
+Value nonzero_positions(Value x) {
+  GraphBuilder& graph = x.graph();
+  const Value hits = convert(convert(flatten(x), DType::Bool), DType::I64);
+  const Value running = scan(Op::Add, hits, 0);
+  const Expr count = to_size(reduce(Op::Add, hits, {0}, false));
+  const Value targets = elementwise(DType::I64, {hits, running}, [](Scalars s) { return s[0] * s[1] - 1; });
+  return scatter_flat(full(graph, DType::I64, {count}, 0), targets, iota(graph, x.size()));
+}
+
 }  // namespace
 
 Value arg_extreme(Op op, Value x, std::int64_t axis, bool keep_axis, bool last) {
@@ -59,15 +69,6 @@ Ranked top_k(Value x, const Expr& k, std::int64_t axis, bool largest) {
   const Value indices =
       k == 1 ? arg_extreme(largest ? Op::Max : Op::Min, x, axis, true) : narrow(argsort(x, axis, largest), axis, 0, k);
   return {gather_elements(x, indices, axis), indices};
-}
-
-Value nonzero_positions(Value x) {
-  GraphBuilder& graph = x.graph();
-  const Value hits = convert(convert(flatten(x), DType::Bool), DType::I64);
-  const Value running = scan(Op::Add, hits, 0);
-  const Expr count = to_size(reduce(Op::Add, hits, {0}, false));
-  const Value targets = elementwise(DType::I64, {hits, running}, [](Scalars s) { return s[0] * s[1] - 1; });
-  return scatter_flat(full(graph, DType::I64, {count}, 0), targets, iota(graph, x.size()));
 }
 
 Value nonzero(Value x) {

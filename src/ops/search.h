@@ -20,9 +20,7 @@ struct Ranked {
 /// Sorted, with equal values in their first order.
 Ranked top_k(Value x, const Expr& k, std::int64_t axis, bool largest);
 
-/// The row-major positions of the elements that are not zero.
-Value nonzero_positions(Value x);
-/// Their indices, as [rank, count].
+/// The indices of the elements that are not zero, as [rank, count].
 Value nonzero(Value x);
 /// The slices along `axis` at which the vector `keep`, which may be shorter, is true.
 Value compress(Value x, Value keep, std::int64_t axis);

@@ -165,7 +165,12 @@ def test_cache_list_and_prune(perceptron, cli, tmp_path):
         (["--shape=x=1,16"], 2, "'1,16' is not a shape"),
         (["--shape=x=1x17"], 1, "'x'"),
         (["--input=z=z.npy"], 1, "no input 'z'.*'x'"),
-        (["--budget=lots"], 1, "lots"),
+        (["--budget=lots"], 2, "--budget.*'lots' is not a size"),
+        (["--resident-weights=lots"], 2, "'lots' is not a size"),
+        (["--device=tpu"], 2, "unknown device 'tpu'"),
+        (["--device=cuda:99"], 1, "(?i)cuda"),
+        (["--precision=fp17"], 2, "fp17.*fp16"),
+        (["--trace=absent/trace.json"], 1, "no folder 'absent'"),
         (["--budget=8MiB", "--shape=x=100000x16"], 3, "8(.0+)? MiB"),
     ],
 )

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
+import os
 import statistics
+import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 MIB = 2**20
+T = TypeVar("T")
 
 
 def median_seconds(call: Callable[[], object], duration: float) -> float:
@@ -50,7 +56,7 @@ class Footprint:
     private: float
     """The part of `resident` that no file backs."""
     device: float
-    """What the driver reports as used on the whole GPU, so others must not use it meanwhile."""
+    """What the driver reports for this process on the GPU, its context included."""
 
     @staticmethod
     def now(device: str) -> Footprint:
@@ -71,8 +77,40 @@ class Footprint:
         return self.device if device == "cuda" else self.resident
 
 
+def _has_gpu_context() -> bool:
+    flags, active = ctypes.c_uint(), ctypes.c_int()
+    driver = ctypes.CDLL("libcuda.so.1")
+    driver.cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(active))
+    return bool(active.value)
+
+
 def _gpu_used() -> float:
     import pynvml
 
     pynvml.nvmlInit()
-    return pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used / MIB
+    gpus = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+    users = [user for gpu in gpus for user in pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)]
+    own = [user.usedGpuMemory for user in users if user.pid == os.getpid()]
+    if not own and _has_gpu_context():
+        return math.nan  # The driver knows it by another number, as in some containers.
+    return sum(own) / MIB
+
+
+@contextmanager
+def sampling(read: Callable[[], T], period: float) -> Iterator[list[T]]:
+    """What `read` gives every `period` seconds, on another thread, and once more at the end."""
+    samples: list[T] = []
+    finished = threading.Event()
+
+    def sample() -> None:
+        while not finished.wait(period):
+            samples.append(read())
+
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        yield samples
+    finally:
+        finished.set()
+        thread.join()
+    samples.append(read())

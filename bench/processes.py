@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
@@ -67,11 +68,22 @@ class Process:
         self._pipe.send(False)
         self._process.join()
 
+    def stop(self) -> None:
+        """Ends the process wherever it is, unless it has ended."""
+        self._process.terminate()
+        self._process.join()
+
     def result(self) -> Any:
         """The value of a job that yields only once."""
         value = self.receive()
         self.finish()
         return value
+
+
+def side_by_side(calls: Sequence[tuple[Any, ...]], jobs: int) -> list[Any]:
+    """The results of these jobs, each followed by its arguments, with `jobs` processes at a time."""
+    with ThreadPoolExecutor(jobs) as pool:
+        return list(pool.map(lambda call: Process(*call).result(), calls))
 
 
 def waves(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:

@@ -5,6 +5,7 @@ Every figure is the growth of a fresh process, as the OS or the driver reports i
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import itertools
 import tempfile
@@ -18,10 +19,10 @@ from typing import Any
 
 import numpy as np
 
-from bench import generation, interfaces, promises, runners, serving
+from bench import generation, interfaces, large_batch, memory_rules, runners, serving
 from bench.measure import MIB, Footprint
 from bench.models import Model
-from bench.processes import Process, export_all
+from bench.processes import Process, export_all, side_by_side
 from bench.refit import cache_and_refit
 from bench.saved_engines import saved_engines
 from bench.table import print_table
@@ -41,12 +42,13 @@ def _baseline(runner: str, device: str) -> Footprint:
         import torch
 
         torch.cuda.synchronize()
+    ctypes.CDLL(None).malloc_trim(0)  # Free heap that is still resident would hide growth.
     return Footprint.now(device)
 
 
-def _cells(growth: Footprint, device: str) -> list[str]:
+def _cells(growth: Footprint, device: str, digits: int = 1) -> list[str]:
     figures = [growth.resident, growth.private, *([growth.device] if device == "cuda" else [])]
-    return [f"{figure:.1f}" for figure in figures]
+    return [f"{figure:.{digits}f}" for figure in figures]
 
 
 def _each(growth: Footprint, count: int) -> Footprint:
@@ -69,7 +71,7 @@ def _hold_all(models: list[Model], runner: str, device: str) -> Iterator[list[Fo
     yield growth
 
 
-def _further_context(model: Model, device: str) -> Iterator[Footprint]:
+def _further_context(model: Model, device: str) -> Iterator[tuple[int, Footprint]]:
     """What stays of each run that overlaps with others, once its scratch has gone back."""
     import snugrt
 
@@ -92,25 +94,29 @@ def _further_context(model: Model, device: str) -> Iterator[Footprint]:
         scratch = sum(row.bytes for row in snugrt.memory(device).rows if row.purpose == "scratch")
         contexts = scratch // engine.plan().scratch_bytes
         snugrt.trim(device)
-        yield _each(Footprint.now(device) - before, contexts - 1)
+        yield contexts - 1, _each(Footprint.now(device) - before, contexts - 1)
 
 
 def ten_models(device: str, jobs: int) -> None:
     """Ten 512x512 segmentation models with different weights, all loaded and run in turn."""
+    firsts = [_model(name, device) for name in ("lraspp", "deeplabv3")]
+    tens = {first: [replace(first, variant=n) for n in range(10)] for first in firsts}
+    export_all(firsts, jobs)
+    export_all([*itertools.chain(*tens.values())], jobs)
+    cases = [*itertools.product(firsts, ("snugrt", PEER[device]))]
+    calls = [(_hold_all, tens[first], runner, device) for first, runner in cases]
     rows = []
-    for name in ("lraspp", "deeplabv3"):
-        models = [replace(_model(name, device), variant=n) for n in range(10)]
-        export_all(models[:1], jobs)
-        export_all(models, jobs)
-        for runner in ("snugrt", PEER[device]):
-            growth = Process(_hold_all, models, runner, device).result()
-            for count in (1, 10):
-                rows.append([name, runner, str(count), *_cells(growth[count - 1], device)])
-            further = _each(growth[9] - growth[0], 9)
-            rows.append([name, runner, "each further", *_cells(further, device)])
-    context = Process(_further_context, _model("lraspp", device), device).result()
-    rows.append(["lraspp", "snugrt", "a further context", *_cells(context, device)])
+    for (first, runner), growth in zip(cases, side_by_side(calls, jobs), strict=True):
+        further = _each(growth[9] - growth[0], 9)
+        for loaded, figures in (("1", growth[0]), ("10", growth[9]), ("each further", further)):
+            rows.append([first.name, runner, loaded, *_cells(figures, device)])
+    count, context = Process(_further_context, firsts[0], device).result()
+    rows.append(
+        ["lraspp", "snugrt", f"each of {count} further contexts", *_cells(context, device, 2)]
+    )
     print_table(["Model", "Runner", "Loaded", *_columns(device)], rows)
+    sizes = (f"{first.name} {first.path.stat().st_size / MIB:.1f} MiB" for first in firsts)
+    print(f"The models' files: {', '.join(sizes)}.\n")
 
 
 def _after_opening(how: str, device: str, engine_file: Path) -> Iterator[Footprint]:
@@ -146,15 +152,25 @@ def _after_session(cache: Path, device: str) -> Iterator[Footprint]:
 
 def build_residue(device: str, jobs: int) -> None:
     """A process that built ResNet-50, tuning included, beside one that loaded the saved engine."""
-    model, rows = _model("resnet50", device), []
+    model = _model("resnet50", device)
     export_all([model], jobs)
     with tempfile.TemporaryDirectory() as folder:
-        for how in ("build", "load"):
-            growth = Process(_after_opening, how, device, Path(folder, "engine.snug")).result()
-            rows.append([f"snugrt, after the {how}", *_cells(growth, device)])
-        for how in ("build", "load from the cache"):
-            growth = Process(_after_session, Path(folder, "cache"), device).result()
-            rows.append([f"provider, after the {how}", *_cells(growth, device)])
+        engine_file, session = (
+            Path(folder, "engine.snug"),
+            (_after_session, Path(folder, "cache"), device),
+        )
+        built, loaded = (
+            side_by_side([(_after_opening, how, device, engine_file), session], jobs)
+            for how in ("build", "load")
+        )
+    rows = []
+    for runner, build, load in zip(("snugrt", "provider"), built, loaded, strict=True):
+        for when, growth in (
+            ("after the build", build),
+            ("after a load", load),
+            ("the residue", build - load),
+        ):
+            rows.append([f"{runner}, {when}", *_cells(growth, device)])
     (growth,) = Process(_hold_all, [model], PEER[device], device).result()
     rows.append([PEER[device], *_cells(growth, device)])
     print_table(["Process", *_columns(device)], rows)
@@ -219,10 +235,9 @@ def chained_engines(device: str, jobs: int) -> None:
     """A network split into eight engines that run back to back."""
     with tempfile.TemporaryDirectory() as folder:
         paths = _write_chain(Path(folder))
-        rows = [
-            [runner, *_cells(Process(_run_chain, paths, runner, device).result(), device)]
-            for runner in ("snugrt", PEER[device])
-        ]
+        names = ("snugrt", PEER[device])
+        found = side_by_side([(_run_chain, paths, name, device) for name in names], jobs)
+        rows = [[name, *_cells(growth, device)] for name, growth in zip(names, found, strict=True)]
         weights = sum(path.stat().st_size for path in paths) / MIB
     print_table(["Runner", *_columns(device)], rows)
     scratch = [4 * CHAIN_TOKENS * hidden / MIB for hidden in CHAIN_HIDDEN_WIDTHS]
@@ -237,12 +252,13 @@ SCENARIOS: dict[str, Callable[[str, int], None]] = {
     "build-residue": build_residue,
     "cache-and-refit": cache_and_refit,
     "ten-models": ten_models,
-    "large-batch-t5": generation.large_batch_t5,
+    "large-batch-t5": large_batch.large_batch_t5,
     "generation": generation.speed,
     "interfaces": interfaces.interfaces,
-    "large-build": promises.large_build,
-    "plan-accuracy": promises.plan_accuracy,
-    "streaming": promises.streaming,
+    "large-build": memory_rules.large_build,
+    "plan-accuracy": memory_rules.plan_accuracy,
+    "streaming": memory_rules.streaming,
+    "compiled-generation": generation.beside_compiled,
     "saved-engines": saved_engines,
     "serving": serving.serving,
 }

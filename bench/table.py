@@ -8,3 +8,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     for row in (header, ["-" * width for width in widths], *rows):
         print("|", " | ".join(map(str.ljust, row, widths)), "|")
     print(flush=True)
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "missed"

@@ -1,4 +1,4 @@
-"""More scenarios: how well the plan predicts, and what streaming and a large build cost."""
+"""How well the plan predicts, and what streaming and a large build cost."""
 
 from __future__ import annotations
 
@@ -8,21 +8,29 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from bench.measure import MIB, Footprint, median_seconds
-from bench.models import Model
-from bench.processes import Process, export_all
-from bench.table import print_table
-from bench.workloads import WORKLOADS
+from bench.measure import MIB, Footprint, median_seconds, sampling
+from bench.models import Shape
+from bench.processes import Process, export_all, side_by_side
+from bench.table import print_table, verdict
+from bench.workloads import WORKLOADS, Workload
 
 
-def _planned_and_measured(path: Path, feeds: list[Any], device: str) -> Iterator[list[list[str]]]:
+def _three_shapes(usual: Shape) -> list[Shape]:
+    batch, *rest = usual
+    lengths = ([77], [500]) if len(rest) == 1 else (rest, rest)
+    return [usual, (batch // 4 + 3, *lengths[0]), (batch + batch // 2 + 1, *lengths[1])]
+
+
+def _planned_and_measured(workload: Workload, device: str) -> Iterator[list[list[str]]]:
     import snugrt
 
-    engine = snugrt.compile(path, device)
+    feeds = [workload.model.inputs(shape) for shape in _three_shapes(workload.shape)]
+    engine = snugrt.compile(
+        workload.model.onnx(), device, shapes=dict.fromkeys(feeds[0], workload.shape)
+    )
     engine.run(feeds[0])
     rows = []
     for arrays in feeds:
@@ -39,21 +47,17 @@ def _planned_and_measured(path: Path, feeds: list[Any], device: str) -> Iterator
         del inputs
         figures = (plan.peak_bytes, measured, measured - plan.peak_bytes)
         shape = "x".join(map(str, next(iter(arrays.values())).shape))
-        rows.append([shape, *(f"{figure / MIB:.1f}" for figure in figures)])
+        met = verdict(abs(figures[2]) <= max(0.02 * measured, 8 * MIB))
+        rows.append([workload.name, shape, *(f"{figure / MIB:.1f}" for figure in figures), met])
     yield rows
 
 
 def plan_accuracy(device: str, jobs: int) -> None:
-    """The peak that each model's plan predicts at three batch sizes, beside the measured one."""
-    models: list[Model] = [*dict.fromkeys(workload.model for workload in WORKLOADS[device])]
-    export_all(models, jobs)
-    rows = []
-    for model in models:
-        batches = (1, 2, 3) if device == "cpu" else (1, 7, 32)
-        feeds = [model.inputs((batch, *model.shape[1:])) for batch in batches]
-        found = Process(_planned_and_measured, model.onnx(), feeds, device).result()
-        rows += [[model.name, *row] for row in found]
-    print_table(["Model", "Shape", "Planned", "Measured", "Difference"], rows)
+    """The peak that each workload's plan predicts at three shapes, beside the measured one."""
+    export_all([workload.model for workload in WORKLOADS[device]], jobs)
+    calls = [(_planned_and_measured, workload, device) for workload in WORKLOADS[device]]
+    rows = [row for found in side_by_side(calls, jobs) for row in found]
+    print_table(["Workload", "Shape", "Planned", "Measured", "Difference", "2% or 8 MiB"], rows)
 
 
 LAYERS = 64
@@ -87,12 +91,14 @@ def _build_large(path: Path, device: str) -> Iterator[list[str]]:
 
     snugrt.describe_device(device)
     before, start = Footprint.now(device), time.perf_counter()
-    engine = snugrt.compile(path, device, cache=False)
+    with sampling(lambda: Footprint.now("cpu") - before, 0.002) as samples:
+        engine = snugrt.compile(path, device, cache=False)
     seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024 - before.resident
     weights = snugrt.memory(engine.device).used_bytes / MIB
-    beyond = peak - (weights if device == "cpu" else 0)
-    yield [f"{weights:.0f}", f"{beyond:.0f}", f"{seconds:.1f}"]
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024 - before.resident
+    peaks = (resident, max(sample.private for sample in samples))
+    beyond = (f"{peak - (weights if device == 'cpu' else 0):.0f}" for peak in peaks)
+    yield [f"{weights:.0f}", *beyond, f"{seconds:.1f}"]
 
 
 def large_build(device: str, jobs: int) -> None:
@@ -101,7 +107,9 @@ def large_build(device: str, jobs: int) -> None:
         path = Path(folder, "layers.onnx")
         _write_layers(path, 4096, "float32")
         row = Process(_build_large, path, device).result()
-    print_table(["Weights on the device", "Peak host RSS beyond them", "Seconds"], [row])
+    print_table(
+        ["Weights on the device", "Peak host RSS beyond them", "Its private part", "Seconds"], [row]
+    )
 
 
 def _time_streaming(device: str) -> Iterator[list[list[str]]]:

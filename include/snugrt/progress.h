@@ -14,7 +14,7 @@ struct Progress {
   std::optional<double> fraction;  ///< Of that stage, where it is known.
 };
 
-/// While one lives, long work on its thread (compile, load, refit, wake, save) calls `observe`, at most 20 times a
+/// While one lives, long work on its thread (compile, load, refit, wake, save, run) calls `observe`, at most 20 times a
 /// second. To cancel the work, throw from there something that is not an Error: it reaches the caller, and no engine or
 /// file is left half made. `observe` must not call SnugRT.
 class SNUGRT_API ProgressScope {
@@ -26,10 +26,13 @@ class SNUGRT_API ProgressScope {
 
   /// Tells this thread's innermost scope, if it has one and a report is due.
   static void report(std::string_view stage, std::optional<double> fraction = std::nullopt);
+  /// Repeats the last report, for work that does not know what it is part of. Before any, the stage is "running".
+  static void report_again();
 
  private:
   std::function<void(const Progress&)> observe_;
   std::chrono::steady_clock::time_point due_;
+  Progress last_{"running"};
   ProgressScope* outer_;
 };
 

@@ -48,6 +48,7 @@ struct Plan {
   std::int64_t input_bytes = 0;
   std::int64_t output_bytes = 0;
   std::int64_t peak_bytes = 0;  ///< Weights, scratch, inputs and outputs.
+  std::int64_t page_bytes = 0;  ///< Each of those four rounds up to a multiple of this, so a budget needs four more.
 
   std::int64_t streamed_bytes = 0;  ///< Weights that each run copies to the device.
   double streaming_seconds = 0;     ///< How long those copies take, at the measured rate. They overlap with compute.

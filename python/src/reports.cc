@@ -76,6 +76,7 @@ void bind_memory(nb::module_& module) {
       .def_ro("input_bytes", &Plan::input_bytes)
       .def_ro("output_bytes", &Plan::output_bytes)
       .def_ro("peak_bytes", &Plan::peak_bytes)
+      .def_ro("page_bytes", &Plan::page_bytes)
       .def_ro("streamed_bytes", &Plan::streamed_bytes)
       .def_ro("streaming_seconds", &Plan::streaming_seconds)
       .def_ro("depends_on_data", &Plan::depends_on_data)

@@ -56,12 +56,11 @@ std::vector<Weight> with_tensors(std::vector<Weight> weights, const NamedTensors
 
 }  // namespace
 
-Engine Engine::State::create(api::Built built, const CompileOptions& options, api::Reimport reimport) {
+std::shared_ptr<Engine::State> Engine::State::create_unloaded(api::Built built, const CompileOptions& options) {
   static std::once_flag once;
   std::call_once(once, ops::register_host_functions);
-  const std::shared_ptr<State> state(new State, destroy);
+  std::shared_ptr<State> state(new State, destroy);
   state->options = options;
-  state->reimport_ = std::move(reimport);
   if (options.target.empty()) {
     state->device_id = DeviceId::parse(options.device);
     state->device_ = &api::managed_device(state->device_id);
@@ -70,9 +69,31 @@ Engine Engine::State::create(api::Built built, const CompileOptions& options, ap
   }
   trim_heap();  // What the compiler freed goes back before the weights come in.
   state->adopt(std::make_unique<api::Instance>(std::move(built), options, state->device_));
+  return state;
+}
+
+Engine Engine::State::create(api::Built built, const CompileOptions& options, api::Reimport reimport) {
+  const std::shared_ptr<State> state = create_unloaded(std::move(built), options);
+  state->reimport_ = std::move(reimport);
   state->instance->wake(/*recheck=*/false);
   trim_heap();
   return Engine(state);
+}
+
+std::vector<Engine> Engine::State::create_together(std::vector<api::Built> parts, const CompileOptions& options) {
+  std::vector<Engine> engines;
+  runtime::BlockSizes blocks;
+  for (api::Built& part : parts) {
+    engines.emplace_back(create_unloaded(std::move(part), options)).state_->instance->list_missing(blocks);
+  }
+  memory::Ledger& ledger = engines.front().state_->device_->ledger();
+  ledger.allocate_together(runtime::total_bytes(blocks), {options.name, "weights"}, [&] {
+    const std::vector<Engine> dropped_on_failure = std::move(engines);
+    for (const Engine& engine : dropped_on_failure) engine.state_->instance->wake(/*recheck=*/false);
+    engines = dropped_on_failure;
+  });
+  trim_heap();
+  return engines;
 }
 
 std::shared_lock<std::shared_mutex> Engine::State::share() {

@@ -14,6 +14,8 @@ class __attribute__((visibility("hidden"))) Engine::State {
  public:
   /// `options` has a name.
   static Engine create(api::Built built, const CompileOptions& options, api::Reimport reimport);
+  /// The engines of one model, on one device. They are loaded only if all their weights fit together.
+  static std::vector<Engine> create_together(std::vector<api::Built> parts, const CompileOptions& options);
 
   /// For runs and questions.
   std::shared_lock<std::shared_mutex> share();
@@ -33,6 +35,7 @@ class __attribute__((visibility("hidden"))) Engine::State {
   bool asleep = false;
 
  private:
+  static std::shared_ptr<State> create_unloaded(api::Built built, const CompileOptions& options);
   void adopt(std::unique_ptr<api::Instance> successor);
 
   api::Reimport reimport_;

@@ -6,6 +6,7 @@
 
 #include "api/build.h"
 #include "api/devices.h"
+#include "api/engine_state.h"
 #include "api/team.h"
 #include "base/error.h"
 #include "base/process.h"
@@ -42,7 +43,7 @@ std::unique_ptr<generate::Model> compile_model(const hf::Model& source, const hf
     options.shapes = std::move(shapes);
     options.shapes["cache0"] = source.cache_shape(kUsualCacheRows, shard);
     if (!dump_dir.empty()) options.dump_dir = dump_dir + "/" + part;
-    return api::compile_graph(std::move(graph), options);
+    return api::build(std::move(graph), options);
   };
   // Both graphs come first, so that a missing tensor is found before any is loaded.
   ir::Graph encoder_graph = source.encoder(dtype, shard);
@@ -54,9 +55,13 @@ std::unique_ptr<generate::Model> compile_model(const hf::Model& source, const hf
                              .ranking_sequences = 4,
                              .showing_sequences = 1,
                              .appetite = {1, 1}};
-  const Engine encoder = compile_part("encoder", std::move(encoder_graph), generate::Model::encoder_shapes(4096));
-  const Engine decoder = compile_part("decoder", std::move(decoder_graph), generate::Model::decoder_shapes(usual));
-  return std::make_unique<generate::Model>(encoder, decoder, api::managed_device(decoder.device()),
+  std::vector<api::Built> parts;
+  parts.push_back(compile_part("encoder", std::move(encoder_graph), generate::Model::encoder_shapes(4096)));
+  parts.push_back(compile_part("decoder", std::move(decoder_graph), generate::Model::decoder_shapes(usual)));
+  // Left to choose, each engine would stream as if it had the budget to itself.
+  options.resident_weight_bytes = options.resident_weight_bytes.value_or(INT64_MAX);
+  const std::vector<Engine> engines = Engine::State::create_together(std::move(parts), options);
+  return std::make_unique<generate::Model>(engines[0], engines[1], api::managed_device(engines[0].device()),
                                            source.sizes().vocabulary);
 }
 

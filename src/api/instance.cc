@@ -4,8 +4,10 @@
 
 #include "api/devices.h"
 #include "api/ports.h"
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "engine/program_codec.h"
+#include "runtime/host_device.h"
 
 namespace snugrt::api {
 namespace {
@@ -17,6 +19,16 @@ std::optional<std::int64_t> bytes_of_a_run(const engine::Program& program, const
   } catch (const Error&) {
     return std::nullopt;
   }
+}
+
+/// The same with every open extent at 1; zero if the model takes no such shapes.
+std::int64_t bytes_of_the_smallest_run(const engine::Program& program) {
+  Shapes shapes;
+  for (const engine::Port& port : program.inputs) {
+    Extents& shape = shapes[port.name];
+    for (const sym::Expr& extent : port.shape) shape.push_back(extent.constant().value_or(1));
+  }
+  return bytes_of_a_run(program, shapes).value_or(0);
 }
 
 runtime::Device& cpu() { return managed_device({}).device(); }
@@ -40,9 +52,15 @@ Instance::Instance(Built built, const LoadOptions& options, runtime::ManagedDevi
 std::int64_t Instance::all_constants_bytes() const {
   std::int64_t total = 0;
   for (const std::int64_t bytes : runtime::constant_sizes(*program_)) {
-    total += memory::round_up(bytes, engine::kBufferAlignment);
+    total += round_up(bytes, engine::kBufferAlignment);
   }
   return total;
+}
+
+std::int64_t Instance::page_bytes() const {
+  constexpr std::int64_t kUsualGpuPage = std::int64_t{2} << 20;
+  if (device_ != nullptr) return device_->device().page_bytes();
+  return image_.target == "cpu" ? runtime::HostDevice::kPageBytes : kUsualGpuPage;
 }
 
 runtime::StreamingPlan Instance::choose_streaming(const LoadOptions& options) const {
@@ -56,16 +74,17 @@ runtime::StreamingPlan Instance::choose_streaming(const LoadOptions& options) co
   }
   if (device_ == nullptr) return {};
   const std::int64_t limit = device_->ledger().budget().value_or(device_->device().capacity().total_bytes);
-  std::optional<std::int64_t> run = bytes_of_a_run(*program_, image_.settings.shapes);
-  if (run >= limit) run.reset();
+  const std::int64_t hinted = bytes_of_a_run(*program_, image_.settings.shapes).value_or(limit);
+  const std::int64_t smallest = hinted < limit ? hinted : bytes_of_the_smallest_run(*program_);
+  // Without shapes that could fit, the room to leave for a run is a guess: a part of the limit.
+  const auto for_a_run = [&](int parts) { return hinted < limit ? hinted : std::max(smallest, limit / parts); };
   // Weights, scratch, inputs and outputs each round up to whole pages.
-  const std::int64_t rounding = 4 * device_->device().page_bytes();
-  if (all_constants_bytes() + run.value_or(0) + rounding <= limit) return {};
+  const std::int64_t rounding = 4 * page_bytes();
+  if (all_constants_bytes() + for_a_run(16) + rounding <= limit) return {};
   const std::int64_t room = device_->ledger().room() - rounding;
-  // Without shapes the room left for a run is a guess, which gives way to a weight that needs it.
-  for (const std::int64_t guess : {limit / 4, limit / 16, limit / 64}) {
-    if (auto plan = runtime::plan_streaming(*program_, room - run.value_or(guess))) return std::move(*plan);
-    if (run) break;
+  for (const int parts : {4, 16, 64}) {  // A guess gives way to a weight that needs the room.
+    if (auto plan = runtime::plan_streaming(*program_, room - for_a_run(parts))) return std::move(*plan);
+    if (hinted < limit) break;
   }
   return {};  // Waking says what is needed.
 }
@@ -140,12 +159,13 @@ Plan Instance::plan(const Shapes& shapes) const {
   Plan plan = plan_run(*program_, complete_shapes(*program_, shapes, image_.settings.shapes));
   plan.weights_bytes = all_constants_bytes() + streaming_.window_bytes;
   for (const runtime::Transfer& transfer : streaming_.transfers) {
-    plan.weights_bytes -= memory::round_up(transfer.bytes, engine::kBufferAlignment);
+    plan.weights_bytes -= round_up(transfer.bytes, engine::kBufferAlignment);
     plan.streamed_bytes += transfer.bytes;
   }
   if (constants_) plan.weights_bytes = constants_->bytes();
   if (awake() && plan.streamed_bytes > 0) plan.streaming_seconds = constants_->addresses().streamer->copy_seconds();
   plan.peak_bytes += plan.weights_bytes;
+  plan.page_bytes = page_bytes();
   return plan;
 }
 

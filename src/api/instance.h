@@ -21,6 +21,7 @@ class Instance {
   void wake(bool recheck);
   void sleep();
   bool awake() const { return constants_ && constants_->awake(); }
+  void list_missing(runtime::BlockSizes& blocks) const { constants_->list_missing(blocks); }
   /// Takes other weights of the same names and types, or throws and changes nothing.
   void replace_weights(std::vector<engine::Weight> weights, bool awake);
   /// Calls `wake_successor`. If that does not fit beside this, this sleeps to make way, and wakes again if the
@@ -40,6 +41,7 @@ class Instance {
  private:
   runtime::StreamingPlan choose_streaming(const LoadOptions& options) const;
   std::int64_t all_constants_bytes() const;
+  std::int64_t page_bytes() const;
   /// The names of the stripped weights that a recipe needs.
   std::vector<std::string> missing_from(const std::vector<engine::Weight>& weights) const;
   /// Null if there is no device, or weights are missing.

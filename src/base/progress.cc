@@ -24,9 +24,14 @@ ProgressScope::ProgressScope(std::function<void(const Progress&)> observe)
 ProgressScope::~ProgressScope() { innermost = outer_; }
 
 void ProgressScope::report(std::string_view stage, std::optional<double> fraction) {
+  if (innermost != nullptr) innermost->last_ = {stage, fraction};
+  report_again();
+}
+
+void ProgressScope::report_again() {
   if (innermost == nullptr || Clock::now() < innermost->due_) return;
   innermost->due_ = Clock::now() + kInterval;
-  innermost->observe_({stage, fraction});
+  innermost->observe_(innermost->last_);
 }
 
 ProgressMeter::~ProgressMeter() {

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/overloaded.h"
-#include "compiler/plan/steps.h"
+#include "engine/steps.h"
 #include "sym/shape.h"
 
 namespace snugrt::compiler {

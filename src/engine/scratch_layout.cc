@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "engine/packing.h"
 #include "sym/transform.h"
@@ -15,7 +16,7 @@ std::int64_t aligned_bytes(const Buffer& buffer, std::span<const std::int64_t> s
   const std::int64_t bytes = sym::evaluate(buffer.bytes, symbols);
   check(bytes >= 0 && bytes <= kMaxBytes, "at these input shapes the result of '{}' would take {} bytes", buffer.name,
         bytes);
-  return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+  return round_up(bytes, kBufferAlignment);
 }
 
 ScratchLayout in_stored_order(const Program& program, std::span<const std::int64_t> symbols) {

@@ -90,12 +90,8 @@ void Admission::require_possible(const Request& request) const {
 
 OutOfBudget Admission::refusal(const Request& request) const {
   const std::int64_t left = available();
-  std::string holders;
-  for (const MemoryRow& row : model_.device().ledger().report().rows) {
-    holders += fmt::format("\n  {} for {} ({})", format_bytes(row.bytes), row.owner, row.purpose);
-  }
-  return OutOfBudget(fmt::format("{}, but only {} is left on {}, which holds:{}", describe(request, left),
-                                 format_bytes(left), model_.device().id().name(), holders));
+  return OutOfBudget(fmt::format("{}, but only {} is left on {}. {}", describe(request, left), format_bytes(left),
+                                 model_.device().id().name(), model_.device().ledger().describe_holders()));
 }
 
 }  // namespace snugrt::generate

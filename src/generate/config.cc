@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/error.h"
 #include "base/mix.h"
@@ -42,6 +43,8 @@ void for_each_field(Config& config, Visit visit) {
   SNUGRT_FIELD(output_logits);
 #undef SNUGRT_FIELD
 }
+
+const std::set<std::string_view> kLengths{"max_length", "max_new_tokens", "min_length", "min_new_tokens"};
 
 /// Options of transformers that are not implemented, with the value at which each does nothing.
 const std::map<std::string_view, json> kUnsupported{{"begin_suppress_tokens", json::array()},
@@ -105,6 +108,8 @@ class Reader {
 bool try_set(GenerationConfig& config, std::string_view name, std::string_view text) {
   const json value = json::parse(text, nullptr, /*allow_exceptions=*/false);
   const Reader read(name, text);
+  // As in transformers, a length of None leaves the limit to the other option, or to the model.
+  if (value.is_null() && kLengths.contains(name)) return true;
   bool known = false;
   for_each_field(config, [&](std::string_view field, auto& to) {
     if (field != name) return;

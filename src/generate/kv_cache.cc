@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 
 namespace snugrt::generate {
 
 using memory::Heap;
-using memory::round_up;
 
 KvCache::KvCache(runtime::ManagedDevice& device, const std::string& owner, std::int64_t layers, DType dtype,
                  Extents row_shape)

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/arithmetic.h"
+
 namespace snugrt::generate {
 namespace {
 
@@ -16,7 +18,6 @@ std::int64_t power_of_two(std::int64_t count, std::int64_t least = 1) {
 }
 
 KvCache cache_for(const Engine& decoder, runtime::ManagedDevice& device) {
-  const auto is_cache = [](const PortInfo& port) { return port.name.starts_with("cache"); };
   const PortInfo& port = *std::ranges::find_if(decoder.inputs(), is_cache);
   return {device, decoder.name(), std::ranges::count_if(decoder.inputs(), is_cache), port.dtype,
           Extents(port.shape.begin() + 1, port.shape.end())};
@@ -79,7 +80,7 @@ Load Model::rounded(Load load) const {
   for (std::int64_t* count : {&load.sequences, &load.ranking_sequences}) {
     if (device_.id().is_cpu()) break;
     const std::int64_t ceiling = power_of_two(*count);
-    *count = ceiling <= 16 ? ceiling : memory::round_up(*count, std::max<std::int64_t>(ceiling / 8, 8));
+    *count = ceiling <= 16 ? ceiling : round_up(*count, std::max<std::int64_t>(ceiling / 8, 8));
   }
   load.past = power_of_two(load.past, 64);
   load.source = power_of_two(load.source, 64);
@@ -89,7 +90,7 @@ Load Model::rounded(Load load) const {
 }
 
 std::int64_t Model::run_bytes(std::int64_t tokens, const Load& load) {
-  const Pass::Footprint encoding = encoder_.footprint(encoder_shapes(memory::round_up(tokens, 32)));
+  const Pass::Footprint encoding = encoder_.footprint(encoder_shapes(round_up(tokens, 32)));
   const Pass::Footprint decoding = decoder_.footprint(decoder_shapes(rounded(load)));
   return std::max(encoding.scratch, decoding.scratch) + encoding.block + decoding.block;
 }

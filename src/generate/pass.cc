@@ -1,13 +1,15 @@
 #include "generate/pass.h"
 
+#include "base/arithmetic.h"
+
 namespace snugrt::generate {
 namespace {
 
 constexpr std::size_t kRememberedLayouts = 256;
 
-bool is_cache(const PortInfo& port) { return port.name.starts_with("cache"); }
-
 }  // namespace
+
+bool is_cache(const PortInfo& port) { return port.name.starts_with("cache"); }
 
 Pass::Pass(Engine engine, runtime::ManagedDevice& device, std::span<const Tensor> cache)
     : engine_(std::move(engine)),
@@ -25,7 +27,7 @@ Pass::Layout Pass::lay_out(const Shapes& shapes) const {
   const auto add = [&](const PortInfo& port, const Extents& shape) {
     const std::int64_t bytes = runtime::tensor_bytes(port.dtype, shape);
     layout.places[port.name] = {shape, layout.end, bytes};
-    layout.end += memory::round_up(bytes, engine::kIoAlignment);
+    layout.end += round_up(bytes, engine::kIoAlignment);
   };
   for (const PortInfo& port : engine_.inputs()) {
     if (!is_cache(port)) add(port, shapes.at(port.name));
@@ -47,7 +49,7 @@ std::shared_ptr<const Pass::Layout> Pass::layout_for(const Shapes& shapes) {
 Pass::Footprint Pass::footprint(const Shapes& shapes) {
   const std::shared_ptr layout = layout_for(shapes);
   const std::int64_t page = device_.device().page_bytes();
-  return {memory::round_up(layout->scratch_bytes, page), memory::round_up(layout->end, page)};
+  return {round_up(layout->scratch_bytes, page), round_up(layout->end, page)};
 }
 
 void Pass::prepare(const Shapes& shapes) {

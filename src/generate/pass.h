@@ -15,6 +15,9 @@
 
 namespace snugrt::generate {
 
+/// The port is a layer of the KV cache.
+bool is_cache(const PortInfo& port);
+
 /// An engine whose inputs and outputs, the KV cache apart, lie in one block with a twin on the host. So a run takes one
 /// copy each way, and its addresses repeat, which keeps its CUDA graph as it is. Not thread-safe.
 class Pass {

@@ -7,9 +7,13 @@
 #include "base/error.h"
 #include "base/mix.h"
 #include "generate/config.h"
+#include "snugrt/progress.h"
 
 namespace snugrt::generate {
 namespace {
+
+/// Ends a step early.
+struct Abandoned {};
 
 std::uint64_t shared_entropy(const Ranks& ranks) {
   std::random_device source;
@@ -141,10 +145,16 @@ std::int64_t Scheduler::admit() {
 void Scheduler::advance(std::int64_t chunk_tokens) {
   if (batch_.size() == 0) return;
   try {
+    // Encoding can take minutes on a CPU. Ranks could not agree on where to stop.
+    const ProgressScope interruptible([&](const Progress& /*progress*/) {
+      if (ranks_.count() == 1 && is_abandoned()) throw Abandoned();
+    });
     for (Departure& departure : batch_.advance(chunk_tokens)) {
       departures_.push_back(std::move(departure));
       blocked_ = false;
     }
+  } catch (const Abandoned&) {
+    return;  // The next turn sees the requests off.
   } catch (const std::exception& error) {
     if (ranks_.count() > 1) ranks_.abort(error.what());
     if (dynamic_cast<const OutOfBudget*>(&error) == nullptr || batch_.size() == 1) {
@@ -154,6 +164,13 @@ void Scheduler::advance(std::int64_t chunk_tokens) {
     queue_.push_front(batch_.remove(batch_.size() - 1));
     blocked_ = true;
   }
+}
+
+bool Scheduler::is_abandoned() {
+  std::size_t cancelled = 0;
+  while (cancelled < batch_.size() && batch_[cancelled]->cancelled) ++cancelled;
+  const std::lock_guard lock(mutex_);
+  return closing_ || cancelled == batch_.size();
 }
 
 void Scheduler::fail_batch(const std::exception_ptr& error) {

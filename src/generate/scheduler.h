@@ -36,6 +36,8 @@ class Scheduler {
   /// Returns the encoder's chunk size.
   std::int64_t admit();
   void advance(std::int64_t chunk_tokens);
+  /// No one waits for what the batch is working on.
+  bool is_abandoned();
   void fail_batch(const std::exception_ptr& error);
   void see_off();
 

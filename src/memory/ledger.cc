@@ -37,6 +37,11 @@ std::int64_t Ledger::room() {
   return budget_ ? std::min(on_device, *budget_ - held_) : on_device;
 }
 
+std::string Ledger::describe_holders() {
+  const std::lock_guard lock(mutex_);
+  return holders();
+}
+
 std::optional<std::int64_t> Ledger::budget() {
   const std::lock_guard lock(mutex_);
   return budget_;
@@ -117,9 +122,38 @@ void Ledger::refuse(std::int64_t bytes, const MemoryRow& account, bool over_budg
                                 ? fmt::format("the budget is {} ({} bytes)", format_bytes(*budget_), *budget_)
                                 : fmt::format("the device has only {} of {} free",
                                               format_bytes(device_.capacity().free_bytes), format_bytes(capacity_));
-  throw OutOfBudget(fmt::format("'{}' needs {} ({} bytes) on {} for {}, but {} and SnugRT holds {}. {}", account.owner,
-                                format_bytes(bytes), bytes, device_name_, account.purpose, limit, format_bytes(mapped_),
-                                holders()));
+  throw Refusal(
+      fmt::format("'{}' needs {} ({} bytes) on {} for {}, but {} and SnugRT holds {}. {}", account.owner,
+                  format_bytes(bytes), bytes, device_name_, account.purpose, limit, format_bytes(mapped_), holders()),
+      this, over_budget);
+}
+
+void Ledger::refuse_whole(const Refusal& of_a_piece, std::int64_t bytes, const MemoryRow& account) {
+  if (of_a_piece.ledger != this) throw OutOfBudget(of_a_piece.what());
+  const std::lock_guard lock(mutex_);
+  trim_heaps();
+  const std::string purpose =
+      fmt::format("{}, rounded up to pages of {}", account.purpose, format_bytes(device_.page_bytes()));
+  refuse(bytes, {account.owner, purpose}, of_a_piece.over_budget && budget_);
+}
+
+Charge::Charge(Ledger& ledger, std::int64_t bytes, Account account)
+    : ledger_(ledger), bytes_(bytes), account_(std::move(account)) {
+  const std::lock_guard lock(ledger_.mutex_);
+  ledger_.make_room(bytes_, *account_);
+  enter(bytes_);
+}
+
+Charge::~Charge() {
+  const std::lock_guard lock(ledger_.mutex_);
+  enter(-bytes_);
+}
+
+void Charge::enter(std::int64_t bytes) {
+  account_->bytes += bytes;
+  ledger_.held_ += bytes;
+  ledger_.mapped_ += bytes;
+  ledger_.peak_ = std::max(ledger_.peak_, ledger_.mapped_);
 }
 
 }  // namespace snugrt::memory

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <map>
 
+#include "base/arithmetic.h"
 #include "base/parallel.h"
 #include "engine/program_codec.h"
 #include "runtime/packer.h"
@@ -26,6 +27,12 @@ Digest key_of(const engine::Recipe& recipe, std::span<const engine::Weight> weig
 
 }  // namespace
 
+std::int64_t total_bytes(const BlockSizes& blocks) {
+  std::int64_t total = 0;
+  for (const auto& block : blocks) total += block.second;
+  return total;
+}
+
 Constants::Constants(const engine::Program& program, std::span<const engine::Weight> weights, StreamingPlan streaming,
                      ManagedDevice& device, memory::Account account)
     : program_(program),
@@ -44,7 +51,7 @@ Constants::Constants(const engine::Program& program, std::span<const engine::Wei
     const Digest key = key_of(program.constants[constant], weights, programs);
     std::byte*& address = placed[key];
     if (address == nullptr) {
-      const std::int64_t bytes = memory::round_up(sizes[constant], memory::Heap::kAlignment);
+      const std::int64_t bytes = round_up(sizes[constant], memory::Heap::kAlignment);
       residents_.push_back({constant, bytes, device.weights().hold(key, bytes, *account_)});
       address = residents_.back().hold.data();
       bytes_ += bytes;
@@ -53,12 +60,21 @@ Constants::Constants(const engine::Program& program, std::span<const engine::Wei
   }
 }
 
+void Constants::list_missing(BlockSizes& blocks) const {
+  if (window_.bytes() > 0) blocks[window_.data()] = window_.bytes();
+  for (const Resident& resident : residents_) {
+    if (!resident.hold.has_memory()) blocks[resident.hold.data()] = resident.bytes;
+  }
+}
+
 void Constants::wake(std::span<const engine::Weight> weights, Device& cpu) {
   if (awake_) return;
-  std::int64_t missing = window_.bytes();
-  for (const Resident& resident : residents_) missing += resident.hold.has_memory() ? 0 : resident.bytes;
-  device_.ledger().require_room(missing, *account_);
+  BlockSizes blocks;
+  list_missing(blocks);
+  device_.ledger().allocate_together(total_bytes(blocks), *account_, [&] { fill(weights, cpu); });
+}
 
+void Constants::fill(std::span<const engine::Weight> weights, Device& cpu) {
   awake_ = true;
   try {
     Packer packer(cpu, weights);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -11,6 +12,10 @@
 #include "runtime/weight_streamer.h"
 
 namespace snugrt::runtime {
+
+/// By address, so that a block that several engines share counts once.
+using BlockSizes = std::map<const std::byte*, std::int64_t>;
+std::int64_t total_bytes(const BlockSizes& blocks);
 
 /// A program's constants on a device, for one set of source weights. The resident ones' addresses last as long as
 /// it does; their memory from wake to sleep. Not thread-safe.
@@ -28,6 +33,8 @@ class Constants {
   void sleep() noexcept;
   bool awake() const { return awake_; }
 
+  /// Adds the blocks that waking would give memory.
+  void list_missing(BlockSizes& blocks) const;
   ConstantAddresses addresses() const { return {addresses_, streamer_.get()}; }
   /// On the device, counting equal constants once.
   std::int64_t bytes() const { return bytes_; }
@@ -38,6 +45,8 @@ class Constants {
     std::int64_t bytes;
     memory::WeightStore::Hold hold;
   };
+
+  void fill(std::span<const engine::Weight> weights, Device& cpu);
 
   const engine::Program& program_;
   const StreamingPlan streaming_;

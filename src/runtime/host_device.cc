@@ -24,9 +24,6 @@ class HostEvent final : public Event {
 
 }  // namespace
 
-// A multiple of every system's page, and large enough that mapping is rare.
-std::int64_t HostDevice::page_bytes() const { return std::int64_t{64} << 10; }
-
 std::byte* HostDevice::reserve(std::int64_t bytes) { return reserve_addresses(bytes); }
 
 void HostDevice::unreserve(std::byte* address, std::int64_t bytes) noexcept { release_addresses(address, bytes); }

@@ -8,11 +8,14 @@ namespace snugrt::runtime {
 /// What is left to add is description() and load().
 class HostDevice : public Device {
  public:
+  /// A multiple of every system's page, and large enough that mapping is rare.
+  static constexpr std::int64_t kPageBytes = std::int64_t{64} << 10;
+
   std::string name() const override { return "cpu"; }
   std::string target() const override { return "cpu"; }
   bool is_host() const override { return true; }
 
-  std::int64_t page_bytes() const override;
+  std::int64_t page_bytes() const override { return kPageBytes; }
   std::byte* reserve(std::int64_t bytes) override;
   void unreserve(std::byte* address, std::int64_t bytes) noexcept override;
   bool map(std::byte* address, std::int64_t bytes) override;

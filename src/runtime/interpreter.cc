@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "runtime/weight_streamer.h"
+#include "snugrt/progress.h"
 #include "sym/shape.h"
 #include "sym/transform.h"
 
@@ -52,7 +53,7 @@ void Interpreter::run(const Task& task) {
                  [&](const engine::HostCall& step) { call(step, task.callee); },
                  [&](const engine::If& step) { run(value(step.condition) != 0 ? task.body : task.otherwise); },
                  [&](const engine::While& step) {
-                   while (value(step.condition) != 0) run(task.body);
+                   for (; value(step.condition) != 0; ProgressScope::report_again()) run(task.body);
                  },
              },
              task.step->action);

@@ -83,6 +83,11 @@ void ManagedDevice::trim() {
   weights_.sweep();
   ledger_.trim();
   device_.trim();
+  std::vector<std::unique_ptr<Staging>> idle;  // Freed after the lock, as that waits for the device.
+  const std::lock_guard lock(lanes_mutex_);
+  for (const std::unique_ptr<Lane>& lane : lanes_) {
+    if (!lane->busy) idle.push_back(std::move(lane->staging));
+  }
 }
 
 Tensor tensor_on(memory::Block block, DType dtype, Extents shape, DeviceId device) {

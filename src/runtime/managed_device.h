@@ -13,6 +13,7 @@
 #include "memory/ledger.h"
 #include "memory/weight_store.h"
 #include "runtime/device.h"
+#include "runtime/staging.h"
 #include "snugrt/tensor.h"
 
 namespace snugrt::runtime {
@@ -31,6 +32,7 @@ struct Lane {
   const Stream stream;
   /// The caller's stream on which the last run may still be working. `event` then marks its end.
   std::optional<Stream> unfinished_on;
+  std::unique_ptr<Staging> staging;  ///< Made by the first run that has a use for it, and dropped by a trim.
   bool busy = false;
 };
 

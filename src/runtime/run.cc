@@ -98,9 +98,7 @@ bool Run::usable_in_place(const Tensor& tensor) const {
 
 bool Run::is_planned(std::size_t output) const {
   const engine::BufferId id = program_.outputs[output].buffer;
-  // An output that is always empty needs no Allocate step, yet its other extents may depend on data.
-  return program_.buffers[id].kind == BufferKind::Output && !executor_.schedule_.sized_by_data[id] &&
-         std::ranges::count(geometry_->output_shapes[output], -1) == 0;
+  return program_.buffers[id].kind == BufferKind::Output && !executor_.schedule_.sized_by_data[id];
 }
 
 Tensor Run::destination(std::size_t output, const Extents& shape) const {
@@ -127,20 +125,31 @@ void Run::acquire(Lane& lane) {
   std::int64_t total = scratch_bytes;
   for (std::size_t i = 0; i < inputs_.size(); ++i) total += input_bytes(i);
   for (std::size_t i = 0; i < outputs_.size(); ++i) total += output_bytes(i);
-  managed_.ledger().require_room(total, executor_.whole_run_);
 
-  const memory::Account& account = executor_.io_account_;
-  Memory memory{.scratch = lane.scratch.allocate(scratch_bytes, executor_.scratch_account_)};
-  memory.inputs.reserve(inputs_.size());
-  for (std::size_t i = 0; i < inputs_.size(); ++i) {
-    memory.inputs.push_back(managed_.allocate_temporary(input_bytes(i), account));
+  managed_.ledger().allocate_together(total, executor_.whole_run_, [&] {
+    const memory::Account& account = executor_.io_account_;
+    Memory memory{.scratch = lane.scratch.allocate(scratch_bytes, executor_.scratch_account_)};
+    memory.inputs.reserve(inputs_.size());
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      memory.inputs.push_back(managed_.allocate_temporary(input_bytes(i), account));
+    }
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      memory.outputs.push_back(
+          outputs_[i] ? managed_.allocate_temporary(output_bytes(i), account)
+                      : managed_.allocate_result(output_bytes(i), account, options_.stream.value_or(nullptr)));
+    }
+    memory_ = std::move(memory);
+  });
+}
+
+Staging* Run::staging_for(const Tensor& tensor) {
+  if (device_.is_host() || !tensor.device().is_cpu() || tensor.bytes() > Staging::kBytes) return nullptr;
+  try {
+    if (!lane_->staging) lane_->staging = std::make_unique<Staging>(device_, executor_.host_.ledger());
+  } catch (const OutOfBudget&) {
+    return nullptr;  // It only saves time.
   }
-  for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    memory.outputs.push_back(
-        outputs_[i] ? managed_.allocate_temporary(output_bytes(i), account)
-                    : managed_.allocate_result(output_bytes(i), account, options_.stream.value_or(nullptr)));
-  }
-  memory_ = std::move(memory);
+  return lane_->staging.get();
 }
 
 void Run::order_after_earlier_work() {
@@ -170,9 +179,13 @@ void Run::bind_addresses(Executor::Context& context, ConstantAddresses constants
     address = usable_in_place(inputs_[i]) ? inputs_[i].as<std::byte>() : memory_.inputs[i].data();
     context.sizes[program_.inputs[i].buffer] = inputs_[i].bytes();
     if (memory_.inputs[i].bytes() == 0) continue;
-    device_.copy(address, inputs_[i].as<std::byte>(), inputs_[i].bytes(), stream_);
+    Staging* const staging = staging_for(inputs_[i]);
+    if (staging == nullptr || !staging->upload(memory_.inputs[i], inputs_[i].as<std::byte>(), inputs_[i].bytes())) {
+      device_.copy(address, inputs_[i].as<std::byte>(), inputs_[i].bytes(), stream_);
+    }
     must_finish_ = true;
   }
+  if (lane_->staging) lane_->staging->queue(stream_);
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     if (!is_planned(i)) continue;
     const engine::BufferId id = program_.outputs[i].buffer;
@@ -202,10 +215,15 @@ void Run::collect_outputs(Executor::Context& context, Interpreter& interpreter) 
     if (!outputs_[i]) {
       outputs_[i] = tensor_on(std::move(memory_.outputs[i]), port.dtype, std::move(shape), managed_.id());
     } else if (outputs_[i].data() != address && outputs_[i].bytes() > 0) {
-      device_.copy(outputs_[i].as<std::byte>(), address, outputs_[i].bytes(), stream_);
+      const memory::Block& block = buffer.kind == BufferKind::Input ? memory_.inputs[buffer.index] : memory_.outputs[i];
+      Staging* const staging = block.data() == address ? staging_for(outputs_[i]) : nullptr;
+      if (staging == nullptr || !staging->download(outputs_[i].as<std::byte>(), block, outputs_[i].bytes())) {
+        device_.copy(outputs_[i].as<std::byte>(), address, outputs_[i].bytes(), stream_);
+      }
       must_finish_ = true;
     }
   }
+  if (lane_->staging) lane_->staging->queue(stream_);
 }
 
 std::vector<Tensor> Run::execute(ConstantAddresses constants, std::vector<KernelTime>* profile) && {
@@ -215,6 +233,7 @@ std::vector<Tensor> Run::execute(ConstantAddresses constants, std::vector<Kernel
   Executor::Context& context = executor_.context_for(*lane_);
   executor_.check_fault(context, "an earlier run on a caller's stream failed: ");
   context.symbols = geometry_->symbols;
+  if (lane_->staging) lane_->staging->clear();
 
   Interpreter interpreter(executor_, context, stream_, options_.stream.value_or(nullptr), profile);
   try {
@@ -224,6 +243,7 @@ std::vector<Tensor> Run::execute(ConstantAddresses constants, std::vector<Kernel
     collect_outputs(context, interpreter);
     if (must_finish_ || interpreter.allocated()) {
       interpreter.wait();
+      if (lane_->staging) lane_->staging->deliver();
       lane_->unfinished_on.reset();
     } else {
       lane_->event->record(stream_);

@@ -35,6 +35,8 @@ class Run {
   /// The caller's tensor for an output, or a new one on the host; none if the run's own block will do.
   Tensor destination(std::size_t output, const Extents& shape) const;
   void acquire(Lane& lane);
+  /// The lane's staging buffer, if this tensor should pass through it on its way to or from the device.
+  Staging* staging_for(const Tensor& tensor);
   void order_after_earlier_work();
   void bind_addresses(Executor::Context& context, ConstantAddresses constants);
   void collect_outputs(Executor::Context& context, Interpreter& interpreter);

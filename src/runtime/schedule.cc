@@ -13,7 +13,7 @@ using engine::Step;
 
 bool only_launches(const Step& step) {
   bool answer = true;
-  engine::for_each_step({&step, 1}, [&](const Step& inner, int) {
+  engine::for_each_step(std::span(&step, 1), [&](const Step& inner, int) {
     answer &= std::holds_alternative<engine::Launch>(inner.action) || std::holds_alternative<engine::If>(inner.action);
   });
   return answer;

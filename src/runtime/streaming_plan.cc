@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <set>
 
+#include "base/arithmetic.h"
 #include "engine/steps.h"
-#include "memory/ledger.h"
 #include "sym/transform.h"
 
 namespace snugrt::runtime {
 namespace {
 
-std::int64_t footprint(const Transfer& transfer) { return memory::round_up(transfer.bytes, engine::kBufferAlignment); }
+std::int64_t footprint(const Transfer& transfer) { return round_up(transfer.bytes, engine::kBufferAlignment); }
 
 /// Every constant that a step uses, by first use.
 std::vector<Transfer> uses_of(const engine::Program& program) {
@@ -28,7 +28,7 @@ std::vector<Transfer> uses_of(const engine::Program& program) {
       }
       uses[position].last_use = step;
     };
-    engine::for_each_step({&program.steps[step], 1}, [&](const auto& s, int) { engine::for_each_buffer(s, note); });
+    engine::for_each_step(std::span(&program.steps[step], 1), [&](const auto& s) { engine::for_each_buffer(s, note); });
   }
   return uses;
 }

@@ -4,10 +4,10 @@
 #include <map>
 #include <vector>
 
+#include "base/arithmetic.h"
 #include "base/files.h"
 #include "base/mapped_file.h"
 #include "base/parallel.h"
-#include "memory/ledger.h"
 
 namespace snugrt::runtime {
 namespace {
@@ -64,7 +64,7 @@ class CopyStreamer final : public WeightStreamer {
     std::int64_t total = 0;
     for (const Transfer& transfer : transfers_) {
       host_offsets_.push_back(total);
-      total += memory::round_up(transfer.bytes, engine::kBufferAlignment);
+      total += round_up(transfer.bytes, engine::kBufferAlignment);
       arrived_.push_back(device.create_event(/*timed=*/false));
     }
     host_.reset(device.allocate_host(total), [&device, total](std::byte* memory) { device.free_host(memory, total); });

@@ -2,6 +2,7 @@
 
 import gc
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -114,6 +115,45 @@ def test_a_request_that_can_never_fit_is_refused_and_the_others_go_on(generator,
     with pytest.raises(snugrt.OutOfBudget, match=figures):
         generator.submit(long)
     assert len(running.tokens) == 300
+
+
+def test_a_refusal_at_load_quotes_all_the_weights(device):
+    gc.collect()
+    snugrt.trim(device)
+    before, others = snugrt.memory(device).used_bytes, held(device, "weights")
+    with snugrt.Generator(tiny("flan")[1], device):
+        weights = held(device, "weights") - others
+    snugrt.set_budget(before + weights * 3 // 4, device)
+    snugrt.reset_peak(device)
+    try:
+        with pytest.raises(snugrt.OutOfBudget, match=rf"\({weights} bytes\).*for weights"):
+            snugrt.Generator(tiny("flan")[1], device)
+        assert snugrt.memory(device).peak_bytes == before
+    finally:
+        snugrt.set_budget(None, device)
+
+
+def test_streamed_weights_give_the_same_tokens(generator, device):
+    batch, options = prompts(5, 40), {"precision": "fp32", "resident_weight_bytes": 600_000}
+    with snugrt.Generator(tiny("flan")[1], device, **options) as streamed:
+        assert streamed.generate(batch, **lasting(8)) == generator.generate(batch, **lasting(8))
+
+
+def test_a_length_of_none_is_no_limit_of_its_own(generator):
+    unset = {"max_length": None, "min_length": None}
+    assert len(generator.generate([5, 6], **unset, **lasting(30))) == 30
+    assert generator.generate([5, 6], **unset, max_new_tokens=None) == generator.generate([5, 6])
+
+
+def test_cancelling_stops_the_encoder_half_way():
+    with snugrt.Generator(tiny("flan")[1], "cpu") as generator:
+        expected = generator.generate([5, 6])
+        long = generator.submit(prompts(6000)[0])
+        while held("cpu", "KV pages") == 0:
+            time.sleep(0.001)
+        long.cancel()
+        assert (long.reason, long.tokens) == ("cancelled", [])  # A whole step would give a token.
+        assert generator.generate([5, 6]) == expected
 
 
 def test_memory_goes_back_after_a_large_batch_and_on_closing(generator, device):

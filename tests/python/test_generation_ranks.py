@@ -37,7 +37,8 @@ batch, searches = {BATCH}, {SEARCHES}
     return mpirun(ranks, sys.executable, "-c", start + body)
 
 
-def compare_with_one_rank(folder, ranks, device, tmp_path):
+def compare_with_one_rank(folder, counts, device, tmp_path):
+    """For each count of ranks, the largest share of the weights that one of them holds."""
     body = f"""
 results = [generator.generate(batch, **options) for options in searches]
 unseeded = generator.generate(batch, **searches[2] | dict(seed=None))
@@ -52,11 +53,13 @@ with open(f"{tmp_path}/{{generator.rank}}.json", "w") as file:
         return [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(count)]
 
     ((expected, _, whole),) = reports_of(1)
-    reports = reports_of(ranks)
-    for results, unseeded, _ in reports:
-        assert results == expected
-        assert unseeded == reports[0][1]
-    return max(weights for _, _, weights in reports) / whole
+    shares = []
+    for reports in map(reports_of, counts):
+        for results, unseeded, _ in reports:
+            assert results == expected
+            assert unseeded == reports[0][1]
+        shares.append(max(weights for _, _, weights in reports) / whole)
+    return shares
 
 
 @pytest.mark.parametrize(("name", "ranks", "share"), [("flan", 4, 2 / 6), ("bart", 2, 1 / 2)])
@@ -68,11 +71,10 @@ def test_ranks_give_the_tokens_of_one_with_a_share_of_the_weights(
     unshared = sum(sizes[key] for key in sizes if re.search("norm|bias|positions", key))
     # Four ranks share six heads unevenly, and packing pads such small matrices by a few percent.
     most = 1.05 * share + unshared / sum(sizes.values())
-    assert compare_with_one_rank(folder, ranks, device, tmp_path) < most
+    assert compare_with_one_rank(folder, [ranks], device, tmp_path)[0] < most
 
 
 @pytest.mark.full_size
-@pytest.mark.parametrize("ranks", [2, 4])
 @pytest.mark.parametrize(
     "name",
     [
@@ -82,8 +84,10 @@ def test_ranks_give_the_tokens_of_one_with_a_share_of_the_weights(
         "facebook/bart-large-cnn",
     ],
 )
-def test_ranks_give_the_tokens_of_one_for_pretrained_models(name, ranks, tmp_path):
-    assert compare_with_one_rank(name, ranks, "cpu", tmp_path) < 1 / ranks + 0.1
+def test_ranks_give_the_tokens_of_one_for_pretrained_models(name, tmp_path):
+    of_two, of_four = compare_with_one_rank(name, [2, 4], "cpu", tmp_path)
+    assert of_two < 1 / 2 + 0.1
+    assert of_four < 1 / 4 + 0.1
 
 
 @pytest.mark.parametrize(

@@ -307,6 +307,24 @@ def test_a_budget_of_exactly_the_planned_peak_runs(heavy, device):
         heavy.check(snugrt.compile(heavy.path, device, shapes=shapes))
 
 
+def test_a_budget_just_above_the_weights_streams_without_shapes(heavy, device):
+    weights = snugrt.compile(heavy.path, device).plan({"x": (1, 512)}).weights_bytes
+    with budget(weights + 5 * page(device), device):
+        heavy.check(snugrt.compile(heavy.path, device), rows=1000)
+
+
+def test_a_refusal_within_page_rounding_quotes_the_whole_run(write_model, device):
+    path = write_model("twice (float[n] x) => (float[n] y, float[n] z) { y = Abs(x)  z = Neg(x) }")
+    engine = snugrt.compile(path, device)
+    x = snugrt.tensor(np.ones((8 * page(device) + 1024) // 4, np.float32), device)
+    needed = engine.plan({"x": x.shape}).output_bytes
+    whole = rf"\({needed} bytes\).*inputs and outputs, rounded up to pages.*the budget is"
+    filler = snugrt.tensor(np.ones(page(device) - 1024, np.uint8), device)  # Ends x's last page.
+    with budget(needed + 256, device), pytest.raises(snugrt.OutOfBudget, match=whole):
+        engine.run({"x": x})
+    del filler
+
+
 def test_a_weight_that_takes_most_of_the_budget_streams_without_shapes(write_model):
     table = np.random.default_rng(0).standard_normal((8192, 256), np.float32)
     path = write_model(

@@ -6,7 +6,7 @@
 
 #include "compiler/fusion/loops.h"
 #include "compiler/plan/order.h"
-#include "compiler/plan/steps.h"
+#include "engine/steps.h"
 
 namespace snugrt::compiler {
 namespace {

@@ -1,7 +1,8 @@
+#include <algorithm>
 #include <map>
 
 #include "compiler/plan/planner.h"
-#include "compiler/plan/steps.h"
+#include "engine/steps.h"
 
 namespace snugrt::compiler {
 namespace {
@@ -14,9 +15,13 @@ class DynamicBuffers {
  public:
   DynamicBuffers(engine::Program& program, const Hints& hints)
       : program_(program), touches_(program.buffers.size()), allocated_(program.buffers.size()) {
-    for (const engine::Buffer& buffer : program.buffers) {
-      managed_.push_back(buffer.kind == BufferKind::Dynamic ||
-                         (buffer.kind == BufferKind::Output && !hints.follows_from_inputs(buffer.bytes)));
+    for (const engine::Buffer& buffer : program.buffers) managed_.push_back(buffer.kind == BufferKind::Dynamic);
+    const auto is_foreseen = [&](const sym::Expr& e) { return hints.follows_from_inputs(e); };
+    for (const engine::Port& port : program.outputs) {
+      const engine::Buffer& buffer = program.buffers[port.buffer];
+      if (buffer.kind != BufferKind::Output) continue;
+      // An output that is always empty has a known size, yet its other extents may depend on data.
+      managed_[port.buffer] = !is_foreseen(buffer.bytes) || !std::ranges::all_of(port.shape, is_foreseen);
     }
     for_each_step(program.steps, [&](const Step& step) {
       for_each_buffer(step, [&](BufferId buffer) { ++touches_[buffer]; });
@@ -24,6 +29,15 @@ class DynamicBuffers {
     });
   }
 
+  void manage() {
+    bracket(program_.steps);
+    for (const engine::Port& port : program_.outputs) {
+      if (managed_[port.buffer] && touches_[port.buffer] == 0)
+        program_.steps.push_back({engine::Allocate{port.buffer}});
+    }
+  }
+
+ private:
   // Brackets the buffers whose every use is in `steps`, and returns how often it uses the others.
   std::map<BufferId, int> bracket(std::vector<Step>& steps) {
     struct Use {
@@ -63,7 +77,6 @@ class DynamicBuffers {
     return outlasting;
   }
 
- private:
   engine::Program& program_;
   std::vector<bool> managed_;
   std::vector<int> touches_;
@@ -97,8 +110,6 @@ void drop_unused_buffers(engine::Program& program) {
   for_each_reference(program, [&](BufferId& buffer) { buffer = new_id[buffer]; });
 }
 
-void manage_dynamic_buffers(engine::Program& program, const Hints& hints) {
-  DynamicBuffers(program, hints).bracket(program.steps);
-}
+void manage_dynamic_buffers(engine::Program& program, const Hints& hints) { DynamicBuffers(program, hints).manage(); }
 
 }  // namespace snugrt::compiler

@@ -4,8 +4,8 @@
 
 #include "base/arithmetic.h"
 #include "compiler/plan/planner.h"
-#include "compiler/plan/steps.h"
 #include "engine/packing.h"
+#include "engine/steps.h"
 
 namespace snugrt::compiler {
 namespace {

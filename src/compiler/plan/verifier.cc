@@ -4,7 +4,7 @@
 #include <list>
 
 #include "base/error.h"
-#include "compiler/plan/steps.h"
+#include "engine/steps.h"
 
 namespace snugrt::compiler {
 namespace {

@@ -6,6 +6,7 @@
 #include "cpu/run/thread_pool.h"
 #include "cpu/run/verify.h"
 #include "runtime/host_device.h"
+#include "snugrt/progress.h"
 
 namespace snugrt::cpu {
 namespace {
@@ -25,6 +26,7 @@ class Executable : public runtime::Executable {
     const BusyCaller busy;
     for (const runtime::Call& call : calls) {
       kernels_[call.launch]->run({call.buffers.data(), call.sizes.data(), call.parameters.data(), fault});
+      ProgressScope::report_again();
     }
   }
 

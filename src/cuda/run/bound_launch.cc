@@ -62,6 +62,16 @@ CUtensorMap encode_map(const Parameter& parameter, std::byte* buffer, std::span<
   return map;
 }
 
+/// The constants {value, multiplier, shift} of a snug::Divisor32 or Divisor64 (cuda/kernels/scalar.cuh).
+std::array<std::uint64_t, 3> divisor_constants(std::int64_t divisor, int bits) {
+  // Dividends lie below `limit`, so dividing by it gives zero: the answer for zero and for anything larger.
+  const std::uint64_t limit = std::uint64_t{1} << (bits - 1);
+  const std::uint64_t value = divisor <= 0 ? limit : std::min<std::uint64_t>(divisor, limit);
+  const std::uint64_t shift = std::bit_width(value - 1);
+  const __uint128_t excess = (std::uint64_t{1} << shift) - value;
+  return {value, static_cast<std::uint64_t>((excess << bits) / value) + 1, shift};
+}
+
 }  // namespace
 
 Module::Module(const Bytes& cubin) {
@@ -101,15 +111,6 @@ CUlaunchAttribute cluster_attribute(const LaunchSpec& spec) {
   attribute.value.clusterDim.y = spec.cluster[1];
   attribute.value.clusterDim.z = spec.cluster[2];
   return attribute;
-}
-
-std::array<std::uint64_t, 3> divisor_constants(std::int64_t divisor, int bits) {
-  // Dividends lie below `limit`, so dividing by it gives zero: the answer for zero and for anything larger.
-  const std::uint64_t limit = std::uint64_t{1} << (bits - 1);
-  const std::uint64_t value = divisor <= 0 ? limit : std::min<std::uint64_t>(divisor, limit);
-  const std::uint64_t shift = std::bit_width(value - 1);
-  const __uint128_t excess = (std::uint64_t{1} << shift) - value;
-  return {value, static_cast<std::uint64_t>((excess << bits) / value) + 1, shift};
 }
 
 BoundLaunch::BoundLaunch(const LaunchSpec& spec, CUfunction function, std::span<std::byte* const> buffers,

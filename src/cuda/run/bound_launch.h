@@ -67,7 +67,4 @@ class BoundLaunch {
 /// The launch attribute that gives a kernel its cluster; ignored by the driver if it has none.
 CUlaunchAttribute cluster_attribute(const LaunchSpec& spec);
 
-/// The constants {value, multiplier, shift} of a snug::Divisor32 or Divisor64 (cuda/kernels/scalar.cuh).
-std::array<std::uint64_t, 3> divisor_constants(std::int64_t divisor, int bits);
-
 }  // namespace snugrt::cuda

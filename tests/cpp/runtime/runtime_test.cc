@@ -72,8 +72,8 @@ struct Chain {
 
   SimulatedGpu gpu;
   SimulatedGpu cpu{0};
-  runtime::ManagedDevice device{gpu, kGpu};
   runtime::ManagedDevice host{cpu, {}};
+  runtime::ManagedDevice device{gpu, kGpu};
   std::shared_ptr<const engine::Program> program = std::make_shared<engine::Program>(chain_program());
   std::vector<engine::Weight> weights;
   std::optional<runtime::Constants> constants;
@@ -137,6 +137,48 @@ TEST(Executor, AFailureAtEachAllocationLeavesNothingBehind) {
     ASSERT_EQ(words_of(chain.run(on_host(x))), Chain::expected(kWidth, 2));
   }
   EXPECT_GT(failures, kLayers);
+}
+
+/// Two kernels make y = 3a + b and z = 3y + a.
+engine::Program two_by_two_program() {
+  const sym::Expr n = sym::size_symbol(0);
+  const engine::Program program{.symbols = {"n"},
+                                .inputs = {{"a", DType::I32, {n}, 0}, {"b", DType::I32, {n}, 1}},
+                                .outputs = {{"y", DType::I32, {n}, 2}, {"z", DType::I32, {n}, 3}},
+                                .buffers = {{BufferKind::Input, 0, n * 4},
+                                            {BufferKind::Input, 1, n * 4},
+                                            {BufferKind::Output, 0, n * 4},
+                                            {BufferKind::Output, 1, n * 4}},
+                                .steps = {{engine::Launch{.buffers = {{0}, {1}, {2, true}}, .parameters = {n}}},
+                                          {engine::Launch{.buffers = {{2}, {0}, {3, true}}, .parameters = {n}}}}};
+  return engine::decode_program(engine::encode(program).span());
+}
+
+TEST(Executor, SmallHostTensorsGoInOneCopyEachWay) {
+  Chain chain(0);
+  runtime::Executor executor(std::make_shared<engine::Program>(two_by_two_program()), chain.device, chain.host,
+                             {"two"});
+  const auto copies_for = [&](int count) {
+    Words a(count, count);
+    Words b(count, 7);
+    chain.gpu.copies = chain.gpu.waits = 0;
+    const std::vector<Tensor> results = executor.run(std::vector{on_host(a), on_host(b)}, {}, {});
+    EXPECT_EQ(words_of(results[0]), Words(count, 3 * count + 7));
+    EXPECT_EQ(words_of(results[1]), Words(count, 10 * count + 21));
+    EXPECT_EQ(chain.gpu.waits, 1);
+    return chain.gpu.copies;
+  };
+  constexpr int kFull = runtime::Staging::kBytes / 4;
+  for (const int count : {1, 1000, kFull / 4}) EXPECT_EQ(copies_for(count), 2);
+  EXPECT_EQ(copies_for(kFull / 2), 3);
+  for (const int count : {kFull, kFull + 1}) EXPECT_EQ(copies_for(count), 4);
+
+  chain.host.trim();
+  EXPECT_EQ(chain.host.ledger().report().used_bytes, runtime::Staging::kBytes);
+  chain.device.trim();
+  EXPECT_EQ(chain.host.ledger().report().used_bytes, 0);
+  chain.host.ledger().set_budget(runtime::Staging::kBytes / 2);
+  EXPECT_EQ(copies_for(1000), 4);
 }
 
 TEST(Executor, RecordingsSurviveFreshBuffersTrimAndSleep) {

@@ -28,6 +28,8 @@ class SimulatedGpu final : public runtime::HostDevice {
   int recordings = 0;
   int replays = 0;
   int updates = 0;
+  int copies = 0;
+  int waits = 0;
 
   std::int64_t process_bytes() const override {
     std::int64_t total = 0;
@@ -54,11 +56,13 @@ class SimulatedGpu final : public runtime::HostDevice {
     return std::make_unique<Code>(*this);
   }
   void copy(std::byte* to, const std::byte* from, std::int64_t bytes, Stream stream) override {
+    ++copies;
     if (is_device_address(from)) return queue(stream, [=] { std::memcpy(to, from, bytes); });
     queue(stream, [to, staged = std::vector(from, from + bytes)] { std::memcpy(to, staged.data(), staged.size()); });
   }
   Stream create_stream() override { return &stream_names_.emplace_back(); }
   void synchronize(Stream stream) override {
+    ++waits;
     advance_until([&] { return queues_[stream].empty(); });
   }
   void drain() noexcept override {

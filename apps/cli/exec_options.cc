@@ -5,6 +5,7 @@
 #include <cctype>
 #include <charconv>
 
+#include "../common/tuning_level.h"
 #include "inputs.h"
 #include "snugrt/memory.h"
 #include "trtexec_flags.h"
@@ -78,9 +79,7 @@ Arguments ExecOptions::arguments() const {
     options.precision = precision();
     options.shapes = shapes(has("optShapes") ? "optShapes" : "shapes");
   }
-  if (const double level = number("builderOptimizationLevel", 3, 0, 5); level > 3) {
-    options.tuning_seconds = level > 4 ? 300 : 60;
-  }
+  options.tuning_seconds = apps::tuning_seconds_at(number("builderOptimizationLevel", 3, 0, 5));
   if (has("weightStreamingBudget") && text("weightStreamingBudget") != "-1" && text("weightStreamingBudget") != "-2") {
     options.resident_weight_bytes = parse_size(text("weightStreamingBudget"));
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gpu_blocks.h"
 #include "model_file.h"
 
 namespace snugrt::ort {
@@ -39,8 +40,11 @@ void CompiledPart::run(Ort::KernelContext context) const {
     const Ort::ConstValue input = context.GetInput(inputs.size());
     inputs.push_back(view_of(input, port.dtype, input.GetTensorTypeAndShapeInfo().GetShape()));
   }
+  GpuBlocks& blocks = GpuBlocks::of_process();
+  const auto from_host = engine_.device().is_cpu() ? std::nullopt : blocks.replace_inputs(inputs);
   const auto allocate = [&](std::size_t output, DType dtype, const Extents& shape, DeviceId) {
-    return view_of(context.GetOutput(output, shape), dtype, shape);
+    const Tensor tensor = view_of(context.GetOutput(output, shape), dtype, shape);
+    return from_host ? blocks.place_output(tensor, *from_host) : tensor;
   };
   engine_.run(inputs, {.stream = stream_, .allocate_output = allocate});
   // ONNX Runtime knows nothing of the stream, and may read or reuse any of these tensors next.

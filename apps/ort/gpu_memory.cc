@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "snugrt/memory.h"
+#include "gpu_blocks.h"
 
 namespace snugrt::ort {
 namespace {
@@ -24,20 +24,14 @@ Tensor bytes_of(const OrtValue* value) {
 GpuAllocator::GpuAllocator(const OrtMemoryInfo* memory) : OrtAllocator{ORT_API_VERSION}, memory_(memory) {
   Alloc = [](OrtAllocator* self, std::size_t bytes) { return static_cast<GpuAllocator*>(self)->allocate(bytes); };
   Reserve = Alloc;
-  Free = [](OrtAllocator* base, void* address) {
-    auto* self = static_cast<GpuAllocator*>(base);
-    const std::lock_guard lock(self->mutex_);
-    self->blocks_.erase(address);
-  };
+  Free = [](OrtAllocator*, void* address) { GpuBlocks::of_process().free(address); };
   Info = [](const OrtAllocator* self) { return static_cast<const GpuAllocator*>(self)->memory_; };
 }
 
 void* GpuAllocator::allocate(std::size_t bytes) noexcept {
   try {
     const DeviceId device = device_of(Ort::GetEpApi().MemoryInfo_GetMemoryDevice(memory_));
-    const Tensor block = Tensor::allocate(DType::U8, {static_cast<std::int64_t>(bytes)}, device);
-    const std::lock_guard lock(mutex_);
-    return blocks_.emplace(block.data(), block).first->first;
+    return GpuBlocks::of_process().allocate(static_cast<std::int64_t>(bytes), device);
   } catch (const std::exception& error) {
     // This interface has no way to say why.
     fmt::print(stderr, "SnugRT: {}\n", error.what());
@@ -53,7 +47,9 @@ GpuTransfer::GpuTransfer() : OrtDataTransferImpl{ORT_API_VERSION} {
   CopyTensors = [](OrtDataTransferImpl*, const OrtValue** from, OrtValue** to, OrtSyncStream**,
                    std::size_t count) noexcept {
     return status_of([&] {
-      for (std::size_t i = 0; i < count; ++i) copy(bytes_of(from[i]), bytes_of(to[i]));
+      std::vector<std::pair<Tensor, Tensor>> pairs;
+      for (std::size_t i = 0; i < count; ++i) pairs.emplace_back(bytes_of(from[i]), bytes_of(to[i]));
+      GpuBlocks::of_process().copy(pairs);
     });
   };
 }

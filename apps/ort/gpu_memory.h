@@ -1,8 +1,5 @@
 #pragma once
 
-#include <mutex>
-#include <unordered_map>
-
 #include "host.h"
 
 // What ONNX Runtime needs to keep tensors on a GPU: for I/O binding, and between the parts of a model.
@@ -20,11 +17,9 @@ class GpuAllocator : public OrtAllocator {
   void* allocate(std::size_t bytes) noexcept;
 
   const OrtMemoryInfo* memory_;
-  std::mutex mutex_;
-  std::unordered_map<void*, Tensor> blocks_;
 };
 
-/// Copies to, from and between NVIDIA GPUs. Each copy has finished when it returns.
+/// Copies to, from and between NVIDIA GPUs.
 struct GpuTransfer : OrtDataTransferImpl {
   GpuTransfer();
 };

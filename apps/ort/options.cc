@@ -2,9 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <charconv>
 #include <sstream>
 
+#include "../common/shapes.h"
+#include "../common/tuning_level.h"
 #include "snugrt/memory.h"
 
 namespace snugrt::ort {
@@ -74,10 +77,9 @@ Shapes parse_shapes(const std::string& text) {
   std::istringstream items(text);
   for (std::string item; std::getline(items, item, ',');) {
     const std::size_t colon = item.rfind(':');
-    if (colon == std::string::npos) throw Error(fmt::format("'{}' is not like NAME:1x3x8", item));
-    Extents& shape = shapes[item.substr(0, colon)] = {};
-    std::istringstream extents(item.substr(colon + 1));
-    for (std::string extent; std::getline(extents, extent, 'x');) shape.push_back(parse_number<std::int64_t>(extent));
+    const auto shape = colon == std::string::npos ? std::nullopt : apps::parse_shape(item.substr(colon + 1));
+    if (!shape) throw Error(fmt::format("'{}' is not like NAME:1x3x8", item));
+    shapes[item.substr(0, colon)] = *shape;
   }
   return shapes;
 }
@@ -99,7 +101,7 @@ void apply(ProviderOptions& options, const std::string& name, const std::string&
   } else if (name == "tuning_seconds") {
     compile.tuning_seconds = parse_number<double>(value);
   } else if (name == "trt_builder_optimization_level") {
-    if (const int level = parse_number<int>(value); level > 3) compile.tuning_seconds = level > 4 ? 300 : 60;
+    compile.tuning_seconds = std::max(compile.tuning_seconds, apps::tuning_seconds_at(parse_number<int>(value)));
   } else if (name == "budget") {
     options.budget = parse_bytes(value);
   } else if (name == "user_compute_stream") {

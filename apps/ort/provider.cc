@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "compiled_part.h"
+#include "gpu_blocks.h"
 #include "partition.h"
 #include "snugrt/memory.h"
 
@@ -44,9 +45,18 @@ Provider::Provider(DeviceId device, const OrtSessionOptions& session, const OrtL
   ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** parts, std::size_t count) noexcept {
     for (OrtNodeComputeInfo* part : std::span(parts, count)) delete static_cast<CompiledPart*>(part);
   };
-  // ONNX Runtime frees its copy of the weights only after the last part is compiled, and the heap would keep it.
-  OnRunStart = [](OrtEp* self, const OrtRunOptions*) noexcept {
-    return status_of([&] { std::call_once(static_cast<Provider*>(self)->first_run_, trim, "cpu"); });
+  OnRunStart = [](OrtEp* base, const OrtRunOptions*) noexcept {
+    auto* self = static_cast<Provider*>(base);
+    return status_of([&] {
+      // ONNX Runtime frees its copy of the weights only after the last part is compiled, and the heap would keep it.
+      std::call_once(self->first_run_, trim, "cpu");
+      if (self->is_one_gpu_engine_) GpuBlocks::of_process().begin_run();
+    });
+  };
+  OnRunEnd = [](OrtEp* self, const OrtRunOptions*, bool) noexcept {
+    return status_of([&] {
+      if (static_cast<Provider*>(self)->is_one_gpu_engine_) GpuBlocks::of_process().end_run();
+    });
   };
 }
 
@@ -62,6 +72,8 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support) {
     failure_ = std::current_exception();
     groups = {{graph.GetNodes().front()}};
   }
+  is_one_gpu_engine_ =
+      options_.compile.device != "cpu" && groups.size() == 1 && groups[0].size() == graph.GetNodes().size();
   const OrtNodeFusionOptions fusion{.ort_version_supported = ORT_API_VERSION, .drop_constant_initializers = true};
   for (const Nodes& group : groups) {
     const std::vector<const OrtNode*> nodes(group.begin(), group.end());

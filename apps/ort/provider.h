@@ -23,6 +23,7 @@ class Provider : public OrtEp {
   ProviderOptions options_;
   Ort::Logger logger_;
   std::exception_ptr failure_;
+  bool is_one_gpu_engine_ = false;  ///< The whole model is.
   std::once_flag first_run_;
 };
 

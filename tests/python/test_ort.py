@@ -110,6 +110,39 @@ def test_io_binding_keeps_tensors_on_the_device(perceptron, device):
     perceptron.check(binding.copy_outputs_to_cpu()[0])
 
 
+@pytest.mark.parametrize("rows", [0, 3, 40_000])
+@pytest.mark.parametrize("parallel", [False, True])
+def test_host_arrays_give_any_choice_of_outputs(rows, parallel, write_model, device):
+    path = write_model("""g (float[n, 4] a, float[n, 4] b, float[1] unused)
+        => (float[n, 4] sum, float[n] largest, float[n, 4] a) {
+            sum = Add(a, b)  largest = ReduceMax<keepdims = 0>(sum, last)
+        }""", last=np.int64([1]))  # fmt: skip
+    settings = onnxruntime.SessionOptions()
+    if parallel:
+        settings.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
+    session = snugrt.ort.session(path, device, settings)
+    for seed, names in enumerate([["sum", "largest", "a"], ["largest"], ["a", "sum"]]):
+        a, b = np.random.default_rng(seed).standard_normal((2, rows, 4), np.float32)
+        inputs = {"a": a, "b": b, "unused": np.float32([0])}
+        expected = {"sum": a + b, "largest": (a + b).max(1), "a": a}
+        on_device = {"b": onnxruntime.OrtValue.ortvalue_from_numpy(b, device)}
+        for given in (inputs, inputs | on_device):
+            for name, output in zip(names, session.run(names, given), strict=True):
+                np.testing.assert_array_equal(output, expected[name])
+
+
+def test_host_inputs_may_have_outputs_on_the_device(perceptron, device):
+    session, value = open_session(perceptron.path, device), onnxruntime.OrtValue
+    x = value.ortvalue_from_numpy(perceptron.x)
+    feeds, fetches = (onnxruntime.capi._pybind_state.OrtValueVector() for _ in range(2))
+    feeds.push_back(x._get_c_value())
+    place = onnxruntime.OrtDevice.make(device, 0)._get_c_device()
+    session.run_with_ortvaluevector(onnxruntime.RunOptions(), ["x"], feeds, ["y"], fetches, [place])
+    y = value(fetches[0])
+    assert y.device_name() == device
+    perceptron.check(y.numpy())
+
+
 def test_threads_share_a_session(perceptron, device):
     session = open_session(perceptron.path, device)
     inputs = [np.tile(perceptron.x, (batch, 1)) * batch for batch in range(1, 25)]

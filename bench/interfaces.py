@@ -14,11 +14,12 @@ import numpy as np
 from bench import runners
 from bench.measure import median_seconds, relative_error
 from bench.models import Arrays
-from bench.processes import Process, export_all
+from bench.processes import Process, export_all, waves
 from bench.table import print_table
 from bench.workloads import WORKLOADS
 
 ROUNDS = 5
+SECONDS = {"cpu": 1.5, "cuda": 0.15}
 
 
 def _native_seconds(path: Path, inputs: Arrays, device: str, seconds: float, *flags: str) -> float:
@@ -66,24 +67,30 @@ def _calls(path: Path, inputs: Arrays, device: str) -> dict[str, tuple[bool, Cal
     }
 
 
-def measure(path: Path, inputs: Arrays, device: str, seconds: float) -> Iterator[list[list[str]]]:
-    """The interfaces take turns, and each keeps its best median, so that drift favours none."""
+def measure(path: Path, inputs: Arrays, device: str) -> Iterator[list[list[str]]]:
+    """Yields nothing once it is ready, and then the rows.
+
+    The interfaces take turns, and each keeps its best median, so that drift favours none.
+    """
     calls = _calls(path, inputs, device)
     if device == "cpu":
         peer = runners.onnxruntime_session(path)
         calls["ONNX Runtime alone"] = (False, lambda: peer.run(None, inputs))
-    share = seconds / ROUNDS
-    native = {
-        resident: _native_seconds(
-            path, inputs, device, seconds, *([] if resident else ["--host-io"])
-        )
-        for resident in (True, False)
-    }
-    rounds = [[median_seconds(call, share) for _, call in calls.values()] for _ in range(ROUNDS)]
+    yield []
+    seconds = SECONDS[device]
+    resident = _native_seconds(path, inputs, device, seconds)
+    on_host = (
+        resident if device == "cpu" else _native_seconds(path, inputs, device, seconds, "--host-io")
+    )
+    rounds = [
+        [median_seconds(call, seconds / ROUNDS) for _, call in calls.values()]
+        for _ in range(ROUNDS)
+    ]
     rows = []
-    for (name, (resident, _)), best in zip(calls.items(), np.min(rounds, axis=0), strict=True):
-        figures = (native[resident], best, best - native[resident])
-        rows.append([path.stem, name, *(f"{figure * 1e6:.1f}" for figure in figures)])
+    for (name, (stays, _)), best in zip(calls.items(), np.min(rounds, axis=0), strict=True):
+        native = resident if stays else on_host
+        figures = (f"{figure * 1e6:.1f}" for figure in (native, best, best - native))
+        rows.append([path.stem, name, *figures, f"{100 * (best / native - 1):.1f}"])
     yield rows
 
 
@@ -103,5 +110,12 @@ def interfaces(device: str, jobs: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         one_op = Path(folder, "relu.onnx")
         cases = [(one_op, write_one_op(one_op)), *((m.onnx(), m.inputs()) for m in models)]
-        rows = [row for case in cases for row in Process(measure, *case, device, 2.0).result()]
-    print_table(["Model", "Interface", "C++, us", "This, us", "Added, us"], rows)
+        rows = []
+        for wave in waves(cases, jobs):
+            processes = [Process(measure, *case, device) for case in wave]
+            for process in processes:
+                process.receive()
+            for process in processes:
+                process.resume()
+                rows += process.result()
+    print_table(["Model", "Interface", "C++, us", "This, us", "Added, us", "Added, %"], rows)

@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,9 @@ def _engine_alone(model: Model, length: int, device: str) -> Iterator[Any]:
     import snugrt
 
     batch = model.inputs((BATCH, length))
-    engine = snugrt.compile(model.onnx(), device)
+    engine = snugrt.compile(
+        model.onnx(), device, shapes={name: x.shape for name, x in batch.items()}
+    )
     rows = [model.inputs((1, length), seed) for seed in range(CLIENTS)]
     yield [(row, [*engine.run(row).values()][-1].copy()) for row in rows]
     while True:
@@ -71,7 +74,7 @@ def _clients(protocol: str, address: str, output: str, cases: list[Case]) -> Ite
         yield float(np.max([*errors]))
 
 
-def _sample(server: subprocess.Popen[bytes], address: str) -> Any:
+def _sample(pid: int, address: str) -> Any:
     """The time, the rows and runs so far, and the resident set, just after a run has ended."""
     from tritonclient.http import InferenceServerClient
 
@@ -80,12 +83,38 @@ def _sample(server: subprocess.Popen[bytes], address: str) -> Any:
         (now,) = client.get_inference_statistics("model")["model_stats"]
         rows, runs = now["inference_count"], now["execution_count"]
         if first is not None and runs > first:
-            resident = (
-                int(Path(f"/proc/{server.pid}/statm").read_text().split()[1]) * mmap.PAGESIZE / MIB
-            )
+            resident = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE / MIB
             return np.array([time.perf_counter(), rows, runs, resident])
         first = runs
         time.sleep(0.01)
+
+
+def install(repository: Path, name: str, model: Path) -> None:
+    (repository / name / "1").mkdir(parents=True)
+    shutil.copy(model, repository / name / f"1/model{model.suffix}")
+
+
+@contextmanager
+def started_server(
+    repository: Path, device: str, *options: str
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Gives its process id, and its addresses by protocol."""
+    command = ["snugrt", "serve", str(repository), f"--device={device}", "--json", *options]
+    with subprocess.Popen(
+        [*command, "--http-port=0", "--grpc-port=0"], stdout=subprocess.PIPE
+    ) as server:
+        try:
+            assert server.stdout
+            yield server.pid, json.loads(server.stdout.readline())
+        finally:
+            server.terminate()
+
+
+def _config(model: Model, length: int) -> str:
+    lines = [f"max_batch_size: {BATCH}", "dynamic_batching { max_queue_delay_microseconds: 50000 }"]
+    for name in model.signature.inputs:
+        lines.append(f'input {{ name: "{name}" data_type: TYPE_INT64 dims: {length} }}')
+    return "\n".join(lines)
 
 
 def serving(device: str, jobs: int) -> None:
@@ -93,30 +122,22 @@ def serving(device: str, jobs: int) -> None:
     on_gpu = device == "cuda"
     model = Model("bert", half=True, seed=0) if on_gpu else Model("minilm")
     export_all([model], jobs)
-    alone = Process(_engine_alone, model, 384 if on_gpu else 128, device)
+    length = 384 if on_gpu else 128
+    alone = Process(_engine_alone, model, length, device)
     cases, groups, rows = alone.receive(), max(1, jobs // 2), []
     with tempfile.TemporaryDirectory() as repository:
-        Path(repository, "model/1").mkdir(parents=True)
-        shutil.copy(model.onnx(), Path(repository, "model/1/model.onnx"))
-        Path(repository, "model/config.pbtxt").write_text(
-            f"max_batch_size: {BATCH} dynamic_batching {{ max_queue_delay_microseconds: 50000 }}"
-        )
-        command = ["snugrt", "serve", repository, "--device", device, "--json"]
-        server = subprocess.Popen(
-            [*command, "--http-port=0", "--grpc-port=0"], stdout=subprocess.PIPE
-        )
-        try:
-            assert server.stdout
-            addresses = json.loads(server.stdout.readline())
+        install(Path(repository), "model", model.onnx())
+        Path(repository, "model/config.pbtxt").write_text(_config(model, length))
+        with started_server(Path(repository), device) as (pid, addresses):
             for protocol in ("http", "grpc"):
                 place = (protocol, addresses[protocol], model.signature.outputs[-1])
                 clients = [Process(_clients, *place, cases[i::groups]) for i in range(groups)]
                 for group in clients:
                     group.receive()
                 time.sleep(SECONDS[device] / 3)
-                start = _sample(server, addresses["http"])
+                start = _sample(pid, addresses["http"])
                 time.sleep(SECONDS[device])
-                seconds, served, runs, growth = _sample(server, addresses["http"]) - start
+                seconds, served, runs, growth = _sample(pid, addresses["http"]) - start
                 for group in clients:
                     group.resume()
                 error = np.max([group.result() for group in clients])
@@ -126,9 +147,6 @@ def serving(device: str, jobs: int) -> None:
                 own, rate = alone.receive(), served / seconds
                 figures = (served / runs, rate, own, 100 * rate / own, growth)
                 rows.append([model.name, protocol, *(f"{figure:.1f}" for figure in figures)])
-        finally:
-            server.terminate()
-            server.wait()
-            alone.finish()
+    alone.finish()
     columns = ["Mean batch", "Served/s", "Engine alone/s", "%", "Host RSS"]
     print_table(["Model", "Protocol", *columns], rows)

@@ -3,10 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "../common/elements.h"
 #include "exec_options.h"
 #include "files.h"
 #include "inputs.h"
@@ -43,36 +42,15 @@ NamedTensors read_raw_inputs(const Engine& engine, const ExecOptions& options, c
   return inputs;
 }
 
-double from_half(std::uint16_t bits) {
-  const int exponent = bits >> 10 & 31;
-  const int fraction = bits & 1023;
-  const double special = fraction == 0 ? INFINITY : NAN;
-  const double finite = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
-  return std::copysign(exponent == 31 ? special : finite, bits >> 15 ? -1 : 1);
-}
-
-Json element(const Tensor& tensor, std::int64_t index) {
-  switch (tensor.dtype()) {
-    case DType::Bool:
-    case DType::U8: return tensor.as<std::uint8_t>()[index];
-    case DType::I8: return tensor.as<std::int8_t>()[index];
-    case DType::I32: return tensor.as<std::int32_t>()[index];
-    case DType::I64: return tensor.as<std::int64_t>()[index];
-    case DType::F16: return from_half(tensor.as<std::uint16_t>()[index]);
-    case DType::BF16: return std::bit_cast<float>(tensor.as<std::uint16_t>()[index] << 16);
-    case DType::F32: return tensor.as<float>()[index];
-    case DType::F64: return tensor.as<double>()[index];
-    default: throw Error(fmt::format("{} outputs cannot be printed; `snugrt run` saves them", name_of(tensor.dtype())));
-  }
-}
-
 void report_outputs(const Engine& engine, std::span<const Tensor> inputs, const ExecOptions& options) {
   const std::vector<Tensor> outputs = engine.run(inputs, {.output_device = DeviceId{}});
   Json exported = Json::array();
   for (const Tensor& output : outputs) {
     const std::string& name = engine.outputs()[exported.size()].name;
     Json values = Json::array();
-    for (std::int64_t index = 0; index < output.elements(); ++index) values.push_back(element(output, index));
+    apps::with_elements(output, [&](auto elements) {
+      for (const auto element : elements) values.push_back(+apps::widen(element));  // Booleans are 0 and 1.
+    });
     if (options.has("dumpOutput"))
       fmt::print("[I] {}: ({})\n[I] {}\n", name, format_shape(output.shape()), to_text(values));
     exported.push_back({{"name", name}, {"dimensions", format_shape(output.shape())}, {"values", std::move(values)}});

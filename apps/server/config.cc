@@ -37,11 +37,17 @@ const std::string& file_name(const TextField& field) {
   return field.value;
 }
 
+std::string_view without_byte_order_mark(std::string_view text) {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
+}
+
 std::vector<std::string> read_labels(const std::string& folder, const TextField& field) {
   std::ifstream file(folder + "/" + file_name(field));
   if (!file) field.reject("names a file that cannot be read");
   std::vector<std::string> labels;
   for (std::string line; std::getline(file, line);) labels.push_back(line.substr(0, line.find('\r')));
+  if (!labels.empty()) labels[0] = std::string(without_byte_order_mark(labels[0]));
   return labels;
 }
 
@@ -163,16 +169,11 @@ void read_field(const TextField& field, const std::string& folder, const std::st
 
 }  // namespace
 
-ModelConfig read_config(const std::string& folder, const std::string& model_name) {
+ModelConfig parse_config(std::string_view text, const std::string& folder, const std::string& model_name) {
   ModelConfig config;
-  std::string text;
-  if (std::ifstream file(folder + "/config.pbtxt"); file) {
-    text.assign(std::istreambuf_iterator(file), {});
-  } else {
-    require(errno == ENOENT, "config.pbtxt cannot be read: {}", std::strerror(errno));
-  }
   try {
-    for (const TextField& field : parse_pbtxt(text)) read_field(field, folder, model_name, config);
+    for (const TextField& field : parse_pbtxt(without_byte_order_mark(text)))
+      read_field(field, folder, model_name, config);
   } catch (const Failure& failure) {
     refuse(Status::Invalid, "config.pbtxt: {}", failure.what());
   }
@@ -184,6 +185,12 @@ ModelConfig read_config(const std::string& folder, const std::string& model_name
     }
   }
   return config;
+}
+
+ModelConfig read_config(const std::string& folder, const std::string& model_name) {
+  std::ifstream file(folder + "/config.pbtxt");
+  require(file || errno == ENOENT, "config.pbtxt cannot be read: {}", std::strerror(errno));
+  return parse_config(std::string(std::istreambuf_iterator(file), {}), folder, model_name);
 }
 
 }  // namespace snugrt::server

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "snugrt/tensor.h"
@@ -37,7 +38,9 @@ struct ModelConfig {
   std::int64_t instances = 0;
 };
 
-/// From the folder's config.pbtxt, if it has one. Throws Failure for a field that is unknown or cannot be honoured.
+/// Throws Failure for a field that is unknown or cannot be honoured. Files of labels are looked for in `folder`.
+ModelConfig parse_config(std::string_view text, const std::string& folder, const std::string& model_name);
+/// From the folder's config.pbtxt, if it has one.
 ModelConfig read_config(const std::string& folder, const std::string& model_name);
 
 }  // namespace snugrt::server

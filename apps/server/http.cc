@@ -3,10 +3,10 @@
 #include <microhttpd.h>
 #include <netdb.h>
 #include <poll.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <cstring>
-#include <thread>
 
 #include "http_routes.h"
 #include "json.h"
@@ -217,7 +217,9 @@ class HttpListener final : public Listener {
     require(getaddrinfo(options.host.c_str(), std::to_string(options.http_port).c_str(), &wanted, &found) == 0,
             "the host must be an IP address, such as 127.0.0.1 or 0.0.0.0, not '{}'", options.host);
     const std::unique_ptr<addrinfo, void (*)(addrinfo*)> address(found, freeaddrinfo);
-    const unsigned threads = std::clamp(std::thread::hardware_concurrency() / 2, 2U, 8U);
+    cpu_set_t usable{};
+    sched_getaffinity(0, sizeof usable, &usable);
+    const unsigned threads = std::clamp(CPU_COUNT(&usable) / 2, 2, 8);
     const unsigned flags = MHD_USE_EPOLL_INTERNAL_THREAD | MHD_ALLOW_SUSPEND_RESUME |
                            (address->ai_family == AF_INET6 ? MHD_USE_DUAL_STACK : MHD_NO_FLAG);
     // clang-format off

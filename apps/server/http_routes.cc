@@ -1,9 +1,8 @@
 #include "http_routes.h"
 
-#include <zlib.h>
-
 #include <charconv>
 
+#include "compression.h"
 #include "json.h"
 #include "snugrt/memory.h"
 
@@ -21,30 +20,6 @@ template <typename Result>
 Client<Result> client_of(const Exchange& exchange, std::function<void(const Result&)> succeed) {
   return {std::move(succeed), [exchange](const Failure& failure) { answer_failure(*exchange, failure); },
           [exchange] { return exchange->has_left(); }};
-}
-
-std::string decompress(const HttpRequest& request, const Options& options, HttpExchange& exchange) {
-  if (request.encoding != "gzip" && request.encoding != "deflate") {
-    refuse(Status::Unsupported, "the content encoding '{}' is not supported", request.encoding);
-  }
-  constexpr int kEitherHeader = MAX_WBITS + 32;
-  constexpr unsigned kPiece = 64 << 10;
-  z_stream stream{.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(request.body->data())),
-                  .avail_in = static_cast<unsigned>(request.body->size())};
-  int result = inflateInit2(&stream, kEitherHeader);
-  const std::unique_ptr<z_stream, int (*)(z_stream*)> started(&stream, inflateEnd);
-  std::string plain;
-  while (result == Z_OK) {
-    plain.resize(stream.total_out + kPiece);
-    stream.next_out = reinterpret_cast<Bytef*>(&plain[stream.total_out]);
-    stream.avail_out = kPiece;
-    result = inflate(&stream, Z_NO_FLUSH);
-    check_request_size(stream.total_out, options);
-    exchange.claim(static_cast<std::int64_t>(request.body->size() + stream.total_out));
-  }
-  require(result == Z_STREAM_END, "the body is not valid {}", request.encoding);
-  plain.resize(stream.total_out);
-  return plain;
 }
 
 class Router {
@@ -170,7 +145,11 @@ void check_request_size(std::uint64_t bytes, const Options& options) {
 void route(Service& service, HttpRequest request, const Exchange& exchange) {
   try {
     if (!request.encoding.empty() && request.encoding != "identity") {
-      request.body = std::make_shared<std::string>(decompress(request, service.options, *exchange));
+      const auto on_growth = [&](std::size_t bytes) {
+        check_request_size(bytes, service.options);
+        exchange->claim(static_cast<std::int64_t>(request.body->size() + bytes));
+      };
+      request.body = std::make_shared<std::string>(decompress(*request.body, request.encoding, on_growth));
     }
     Router(service, request, exchange).route();
   } catch (const std::exception&) {

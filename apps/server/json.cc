@@ -220,10 +220,4 @@ std::string write_failure(const Failure& failure) {
   return Record().json_only("error", to_json(failure.what())).json();
 }
 
-std::string as_utf8(std::string_view text) {
-  std::string valid(text);
-  if (!simdjson::validate_utf8(text)) std::replace_if(valid.begin(), valid.end(), [](char c) { return c & 0x80; }, '?');
-  return valid;
-}
-
 }  // namespace snugrt::server

@@ -4,11 +4,11 @@
 #include <mutex>
 #include <string>
 
-#include "admission.h"
 #include "messages.h"
 #include "options.h"
 #include "residency.h"
 #include "signature.h"
+#include "watchdog.h"
 
 namespace snugrt::server {
 

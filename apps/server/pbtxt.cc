@@ -10,11 +10,7 @@ namespace {
 
 class Parser {
  public:
-  explicit Parser(std::string_view text) : rest_(text) {
-    if (constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF"; rest_.starts_with(kByteOrderMark)) {
-      rest_.remove_prefix(kByteOrderMark.size());
-    }
-  }
+  explicit Parser(std::string_view text) : rest_(text) {}
 
   /// `end` is zero at the top level.
   std::vector<TextField> fields(char end, int depth) {

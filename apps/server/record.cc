@@ -1,8 +1,12 @@
 #include "record.h"
 
+#include <fmt/core.h>
+#include <simdjson.h>
+
+#include <algorithm>
 #include <protozero/pbf_writer.hpp>
 
-#include "messages.h"
+#include "tensors.h"
 
 namespace snugrt::server {
 namespace {
@@ -59,6 +63,12 @@ Record& Record::record(Field field, const Record& value) {
 Record& Record::records(Field field, const std::vector<Record>& values) {
   for (const Record& value : values) protozero::pbf_writer(protobuf_).add_message(field.number, value.protobuf_);
   return json_only(field.name, to_json(values));
+}
+
+std::string as_utf8(std::string_view text) {
+  std::string valid(text);
+  if (!simdjson::validate_utf8(text)) std::replace_if(valid.begin(), valid.end(), [](char c) { return c & 0x80; }, '?');
+  return valid;
 }
 
 std::string to_json(std::string_view text) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "messages.h"
+#include "tensors.h"
 
 namespace snugrt::server {
 

@@ -6,6 +6,7 @@
 #include "options.h"
 #include "record.h"
 #include "repository.h"
+#include "watchdog.h"
 
 namespace snugrt::server {
 

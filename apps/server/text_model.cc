@@ -1,3 +1,4 @@
+#include "../common/text_stream.h"
 #include "errands.h"
 #include "model.h"
 #include "snugrt/generator.h"
@@ -62,22 +63,18 @@ class TextModel final : public Model {
   GeneratedText follow(const GenerateRequest& request, const GenerationConfig& config,
                        const Client<GeneratedText>& client) {
     const Tokens prompt = tokenizer_->encode(request.text);
-    for (std::size_t sent = 0;;) {
+    for (;;) {
+      apps::TextStream stream(*tokenizer_);
       const Generation generation = generator_.submit(prompt, config);
       try {
-        for (Tokens tokens; const std::optional<Token> token = generation.next();) {
+        while (const std::optional<Token> token = generation.next()) {
           if (client.has_left()) refuse(Status::TimedOut, "the client has left");
           if (!request.stream) continue;
-          tokens.push_back(*token);
-          const std::string text = tokenizer_->decode(tokens);
-          // A token may hold part of a character.
-          if (text.size() <= sent || text.ends_with("\uFFFD")) continue;
-          client.succeed({id(), text.substr(std::exchange(sent, text.size()))});
+          if (const std::string text = stream.add(*token); !text.empty()) client.succeed({id(), text});
         }
-        const std::string text = tokenizer_->decode(generation.result().tokens);
-        return {id(), text.substr(std::min(sent, text.size())), name_of(generation.result().reason)};
+        return {id(), stream.finish(generation.result().tokens), name_of(generation.result().reason)};
       } catch (const OutOfBudget&) {
-        if (sent > 0 || !residency_.make_room(nullptr)) throw;
+        if (stream.has_begun() || !residency_.make_room(nullptr)) throw;
       }
     }
   }

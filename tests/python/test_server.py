@@ -7,7 +7,7 @@ import subprocess
 import ml_dtypes
 import numpy as np
 import pytest
-from serving import PROTOCOLS, install
+from serving import PROTOCOLS, Server, install
 from stack import Stack
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
@@ -200,6 +200,30 @@ def test_a_configuration_is_honoured(perceptron, repository, serve, protocol):
             client.infer("mlp", np.tile(x, (2, 1, 1)))
         with pytest.raises(InferenceServerException, match=r"\[3,16\].*\[-1,4,4\]"):
             client.infer("mlp", perceptron.x)
+
+
+@pytest.mark.parametrize("newline", ["\r\n", "\n"])
+def test_files_saved_on_windows_under_any_path_are_read(
+    newline, perceptron, cli, tmp_path, protocol
+):
+    repository, name = tmp_path / "mes modèles", "réseau 1"
+    install(repository, name, perceptron.path)
+    config = f"""name: "{name}"  # Où il est.
+        max_batch_size: 4
+        output {{ name: "y" data_type: TYPE_FP32 dims: 8 label_filename: "mes étiquettes.txt" }}
+    """
+    labels = [f"é {i}" for i in range(8)]
+    for file, text in [("config.pbtxt", config), ("mes étiquettes.txt", "\n".join(labels) + "\n")]:
+        (repository / name / file).write_text(text, "utf-8-sig", newline=newline)
+    with Server(cli.path, repository, "--device", "cpu") as server:
+        client = server.client(protocol)
+        client.stock.load_model(name)
+        perceptron.check(client.infer(name, perceptron.x))
+        wanted = [client.library.InferRequestedOutput("y", class_count=8)]
+        classes = client.infer(name, perceptron.x[:1], outputs=wanted)[0]
+    assert sorted(text.decode().split(":", 1)[1] for text in classes) == [
+        f"{i}:{label}" for i, label in enumerate(labels)
+    ]
 
 
 def test_a_model_that_cannot_load_says_why_and_stops_no_other(perceptron, repository, serve):

@@ -139,7 +139,7 @@ bool has_integer_weights(const Engine& engine) {
 void build_and_infer(const ExecOptions& options) {
   const Arguments arguments = options.arguments();
   for (const char* flag : {"saveEngine", "exportOutput", "exportTimes", "exportProfile", "exportLayerInfo"}) {
-    if (options.has(flag)) refuse_to_overwrite(arguments.model, options.text(flag));
+    if (options.has(flag)) check_output(arguments.model, options.text(flag));
   }
   prepare_device(arguments);
   fmt::print("[I] Selected Device: {}\n", describe_device(arguments.options.device));

@@ -72,7 +72,8 @@ engine::Program run_passes(const ir::Graph& graph, Target& target, Target& recip
     after("attention", recognize_attention(current));
     after("masks", inline_masks(current));
     after("rows", drop_unread_rows(current));
-    after("projections", join_projections(current, options.max_joined_weight_bytes));
+    after("projections", join_projections(current, Hints(current, options.hints), options.max_joined_weight_bytes));
+    after("concats", delay_concats(current));
   }
   after("precision", set_precision(current, options.precision));
   if (options.precision == Precision::Fp8) after("fp8", quantise_products(current));

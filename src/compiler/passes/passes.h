@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "compiler/hints.h"
 #include "compiler/target.h"
 #include "ir/graph.h"
 
@@ -19,7 +20,10 @@ ir::Graph drop_unread_rows(const ir::Graph& graph);
 
 /// Joins the projections of one tensor into queries, keys and values into one product. The joined weights are a copy,
 /// so it stops after `max_bytes` of them.
-ir::Graph join_projections(const ir::Graph& graph, std::int64_t max_bytes);
+ir::Graph join_projections(const ir::Graph& graph, const Hints& hints, std::int64_t max_bytes);
+
+/// Where heads that were normed apart are concatenated, moves the elementwise work that follows ahead of the Concat.
+ir::Graph delay_concats(const ir::Graph& graph);
 
 /// Fp32 keeps what would be stored as halves in float32. Fp16 and Bf16 round the operands of products, and nothing
 /// else: sums, norms, masks and residual streams that no product reads keep their range. Under Fp16, an operand that

@@ -16,6 +16,8 @@ namespace {
 
 // Enough Maps for a bias, a norm and a rotary embedding on each operand.
 constexpr std::size_t kMaxSearched = 48;
+// So large a product fills the device alone, and with a result of its own it can be normed or rotated in place.
+constexpr double kAmpleMultiplications = 3e10;
 
 // A product with constant weights, and the bias that follows it.
 struct Projection {
@@ -93,7 +95,7 @@ ir::Value join(const Group& group, Rewriter& rewriter) {
 
 }  // namespace
 
-ir::Graph join_projections(const ir::Graph& graph, std::int64_t max_bytes) {
+ir::Graph join_projections(const ir::Graph& graph, const Hints& hints, std::int64_t max_bytes) {
   const GraphIndex index(graph);
   std::vector<Group> groups;
   std::unordered_map<ValueId, std::size_t> group_of;
@@ -101,7 +103,11 @@ ir::Graph join_projections(const ir::Graph& graph, std::int64_t max_bytes) {
   for_each_node(graph.main, [&](const ir::Node& node, const ir::Block&) {
     if (node.as<ir::Attention>() == nullptr) return;
     for (auto& [input, products] : find_products(index, node)) {
-      std::erase_if(products, [&](ValueId product) { return taken.contains(product); });
+      const auto elements = static_cast<double>(hints(sym::product(index.type(input).shape)));
+      std::erase_if(products, [&](ValueId product) {
+        const auto columns = static_cast<double>(hints(index.type(product).shape[1]));
+        return taken.contains(product) || elements * columns > kAmpleMultiplications;
+      });
       Group group;
       std::int64_t bytes = 0;
       for (const ValueId product : products) {

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from bench.flux import FULL_DEPTH
 from bench.processes import Process
 from bench.table import print_table
 
@@ -15,10 +16,10 @@ def _serve(device: str, seed: int, cache_dir: str, refit: bool) -> Iterator[list
     import torch
 
     import snugrt
-    from bench import flux
+    from bench import flux_model as flux
 
     torch.set_grad_enabled(False)
-    model = flux.random_flux(device, flux.FULL_DEPTH if device == "cuda" else (2, 4), seed)
+    model = flux.random_flux(device, FULL_DEPTH if device == "cuda" else (2, 4), seed)
     inputs = flux.step_inputs(device)
     program = torch.export.export(model, (), inputs)
     yield []  # The other process may still be exporting.
@@ -28,8 +29,8 @@ def _serve(device: str, seed: int, cache_dir: str, refit: bool) -> Iterator[list
         seconds = time.perf_counter() - start
         model.load_state_dict(fresh, strict=False)
         exact = flux.in_float32(model, inputs).cpu()
-        errors = [(y - exact).norm() / exact.norm() for y in (output, model(**inputs).sample.cpu())]
-        return [name, f"{seconds:.1f}", *(f"{error:.2e}" for error in errors)]
+        errors = (flux.error(y, exact) for y in (output, model(**inputs).sample))
+        return [name, f"{seconds:.1f}", *errors]
 
     fresh: dict[str, Any] = {}
     start = time.perf_counter()

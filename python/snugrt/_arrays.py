@@ -55,6 +55,7 @@ class PyTorch(Framework):
 
     def __init__(self) -> None:
         self._torch: Any = sys.modules["torch"]
+        self.native = _core.Torch(self._torch)
         # Unlike Tensor.__dlpack__, this costs under a microsecond and touches no stream.
         self._to_dlpack = self._torch.utils.dlpack.to_dlpack
 
@@ -68,12 +69,6 @@ class PyTorch(Framework):
         if array.is_cuda:
             self._torch.cuda.current_stream(array.device).synchronize()
 
-    def allocate(self, dtype: str, shape: tuple[int, ...], gpu: int | None) -> tuple[Any, int]:
-        device = "cpu" if gpu is None else gpu
-        # Passed by position, the shape takes twice as long to parse.
-        array = self._torch.empty(size=shape, dtype=getattr(self._torch, dtype), device=device)
-        return array, array.data_ptr()
-
     def run(self, engine: _core.Engine, inputs: dict[str, Any], sample: Any) -> list[Any]:
         stream = None
         if sample.is_cuda:
@@ -81,7 +76,7 @@ class PyTorch(Framework):
                 stream = self._torch._C._cuda_getCurrentRawStream(sample.get_device())
             else:
                 self.wait(sample)
-        outputs = engine.run(inputs, stream, self.allocate)
+        outputs = engine.run(inputs, stream, self.native)
         return [self._torch.from_dlpack(x) if type(x) is _core.Tensor else x for x in outputs]
 
 
@@ -131,6 +126,9 @@ framework_of: Callable[[type], Framework] = functools.cache(_choose_framework)
 
 def run(engine: _core.Engine, inputs: Mapping[str, Any]) -> list[Any]:
     """The outputs follow the first input on a GPU, or else the first that is not NumPy's."""
+    first = framework_of(type(next(iter(inputs.values()), None)))
+    if type(first) is PyTorch and (outputs := first.native.try_run(engine, inputs)) is not None:
+        return outputs
     lent, leader, sample = {}, NUMPY, None
     for name, array in inputs.items():
         framework = framework_of(type(array))

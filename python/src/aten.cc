@@ -36,24 +36,6 @@ void add_node(aten::Program& program, std::string op, const nb::dict& arguments,
   program.nodes.push_back(std::move(node));
 }
 
-/// An engine whose last inputs stay the same from run to run, so that a run need not convert them all again.
-struct BoundEngine {
-  Engine engine;
-  std::vector<Tensor> bound;
-};
-
-nb::list run_bound(const BoundEngine& self, const nb::list& sources, std::optional<std::uintptr_t> stream,
-                   nb::handle allocate) {
-  std::vector<Tensor> given;
-  for (const nb::handle source : sources) given.push_back(to_tensor(source));
-  const auto inputs = [&] {
-    std::vector<Tensor> all = given;
-    all.insert(all.end(), self.bound.begin(), self.bound.end());
-    return all;
-  };
-  return run_in_order(self.engine, inputs, stream, allocate);
-}
-
 }  // namespace
 
 void bind_aten(nb::module_& module) {
@@ -82,9 +64,6 @@ void bind_aten(nb::module_& module) {
           "compile",
           [](const aten::Program& self, const CompileOptions& options) { return aten::compile(self, options); },
           nb::call_guard<Interruptible>());
-  nb::class_<BoundEngine>(module, "BoundEngine")
-      .def(nb::init<Engine, std::vector<Tensor>>())
-      .def("run", run_bound, "inputs"_a, "stream"_a.none(), "allocate"_a);
   module.def("supported_aten_ops", aten::supported_ops);
 }
 

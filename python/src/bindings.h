@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 
 #include <functional>
 #include <optional>
@@ -23,6 +24,10 @@ class Interruptible {
   }};
 };
 
+/// Each throws Error for what SnugRT does not have.
+DType from_dlpack_type(nb::dlpack::dtype given);
+DeviceId from_dlpack_device(int type, int ordinal);
+
 /// Shows the memory of a Tensor, a DLPack capsule or a dense array, and keeps it alive.
 Tensor to_tensor(nb::handle source);
 
@@ -31,13 +36,16 @@ NamedTensors lend_tensors(const nb::dict& sources, std::vector<Tensor>& keep_ali
 
 nb::tuple to_tuple(const Extents& shape);
 
-/// Calls `inputs` and runs, both without the GIL. `allocate` makes the outputs, unless it is None.
+class Torch;
+
+/// Calls `inputs` and runs, both without the GIL. With `torch`, new outputs are its tensors.
 nb::list run_in_order(const Engine& engine, const std::function<std::vector<Tensor>()>& inputs,
-                      std::optional<std::uintptr_t> stream, nb::handle allocate);
+                      std::optional<void*> stream, const Torch* torch);
 
 void bind_tensor(nb::module_& module);
 void bind_reports(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_torch(nb::module_& module);
 void bind_aten(nb::module_& module);
 void bind_generator(nb::module_& module);
 

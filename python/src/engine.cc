@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "torch.h"
 
 // The GIL is released around every call that may take one of the runtime's locks: a run holds those while it calls
 // back for an output, and then needs the GIL.
@@ -16,33 +17,11 @@ namespace {
 
 using namespace nb::literals;
 
-/// Makes outputs by calling allocate(dtype, shape, GPU or None), which returns a dense array and its address.
-class FrameworkOutputs {
- public:
-  FrameworkOutputs(nb::handle allocate, std::size_t count) : allocate_(allocate), arrays_(count) {}
-
-  Tensor make(std::size_t output, DType dtype, const Extents& shape, DeviceId device) {
-    const nb::gil_scoped_acquire locked;
-    const nb::object gpu = device.is_cpu() ? nb::none() : nb::cast(device.ordinal);
-    const nb::object made = allocate_(name_of(dtype), to_tuple(shape), gpu);
-    arrays_.at(output) = made[0];
-    return {reinterpret_cast<void*>(nb::cast<std::uintptr_t>(made[1])), dtype, shape, device};
-  }
-
-  /// The array that was made for an output, or else `tensor`.
-  nb::object find(std::size_t output, const Tensor& tensor) const {
-    return arrays_[output].is_valid() ? arrays_[output] : nb::cast(tensor);
-  }
-
- private:
-  nb::handle allocate_;
-  std::vector<nb::object> arrays_;
-};
-
-nb::list run(const Engine& engine, const nb::dict& inputs, std::optional<std::uintptr_t> stream, nb::handle allocate) {
+nb::list run(const Engine& engine, const nb::dict& inputs, std::optional<std::uintptr_t> stream, const Torch* torch) {
   std::vector<Tensor> keep_alive;
   const NamedTensors named = lend_tensors(inputs, keep_alive);
-  return run_in_order(engine, [&] { return engine.order_inputs(named); }, stream, allocate);
+  const auto queue = stream ? std::optional(reinterpret_cast<void*>(*stream)) : std::nullopt;
+  return run_in_order(engine, [&] { return engine.order_inputs(named); }, queue, torch);
 }
 
 std::vector<KernelTime> profile(const Engine& engine, const nb::dict& inputs) {
@@ -85,11 +64,18 @@ void bind_options(nb::module_& module) {
 }  // namespace
 
 nb::list run_in_order(const Engine& engine, const std::function<std::vector<Tensor>()>& inputs,
-                      std::optional<std::uintptr_t> stream, nb::handle allocate) {
-  FrameworkOutputs framework(allocate, engine.outputs().size());
+                      std::optional<void*> stream, const Torch* torch) {
+  std::vector<nb::object> made(engine.outputs().size());
   RunOptions options;
-  if (stream) options.stream = reinterpret_cast<void*>(*stream);
-  if (!allocate.is_none()) options.allocate_output = std::bind_front(&FrameworkOutputs::make, &framework);
+  options.stream = stream;
+  if (torch != nullptr) {
+    options.allocate_output = [&](std::size_t output, DType dtype, const Extents& shape, DeviceId device) {
+      const nb::gil_scoped_acquire locked;
+      Tensor memory;
+      std::tie(made.at(output), memory) = torch->empty(dtype, shape, device);
+      return memory;
+    };
+  }
 
   std::vector<Tensor> outputs;
   {
@@ -97,7 +83,8 @@ nb::list run_in_order(const Engine& engine, const std::function<std::vector<Tens
     outputs = engine.run(inputs(), options);
   }
   nb::list results;
-  for (const Tensor& output : outputs) results.append(framework.find(results.size(), output));
+  for (std::size_t at = 0; at < outputs.size(); ++at)
+    results.append(made[at].is_valid() ? made[at] : nb::cast(outputs[at]));
   return results;
 }
 
@@ -106,7 +93,7 @@ void bind_engine(nb::module_& module) {
   const nb::call_guard<Interruptible> interruptible;
   bind_options(module);
   nb::class_<Engine>(module, "Engine")
-      .def("run", run, "inputs"_a, "stream"_a = nb::none(), "allocate"_a = nb::none())
+      .def("run", run, "inputs"_a, "stream"_a = nb::none(), "torch"_a = nb::none())
       .def("profile", profile)
       .def("refit", refit)
       .def(

@@ -50,22 +50,6 @@ const DLPackType* find_type(DType dtype) {
   return nullptr;
 }
 
-DType from_dlpack_type(nb::dlpack::dtype given) {
-  for (const DLPackType& type : kDLPackTypes) {
-    if (dlpack_type(type.code, type.dtype) == given) return type.dtype;
-  }
-  throw Error("its element type is not supported (DLPack code " + std::to_string(given.code) + ", " +
-              std::to_string(given.bits) + " bits)");
-}
-
-DeviceId from_dlpack_device(int type, int ordinal) {
-  if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return {};
-  if (type == nb::device::cuda::value || type == nb::device::cuda_managed::value) {
-    return {DeviceId::Kind::Cuda, ordinal};
-  }
-  throw Error("it is on neither the CPU nor a CUDA device (DLPack device type " + std::to_string(type) + ")");
-}
-
 int dlpack_device_type(DeviceId device) { return device.is_cpu() ? nb::device::cpu::value : nb::device::cuda::value; }
 
 template <typename Framework>
@@ -100,6 +84,22 @@ Tensor reinterpret(const Tensor& tensor, std::string_view dtype_name) {
 }
 
 }  // namespace
+
+DType from_dlpack_type(nb::dlpack::dtype given) {
+  for (const DLPackType& type : kDLPackTypes) {
+    if (dlpack_type(type.code, type.dtype) == given) return type.dtype;
+  }
+  throw Error("its element type is not supported (DLPack code " + std::to_string(given.code) + ", " +
+              std::to_string(given.bits) + " bits)");
+}
+
+DeviceId from_dlpack_device(int type, int ordinal) {
+  if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return {};
+  if (type == nb::device::cuda::value || type == nb::device::cuda_managed::value) {
+    return {DeviceId::Kind::Cuda, ordinal};
+  }
+  throw Error("it is on neither the CPU nor a CUDA device (DLPack device type " + std::to_string(type) + ")");
+}
 
 Tensor to_tensor(nb::handle source) {
   if (nb::isinstance<Tensor>(source)) return nb::cast<Tensor>(source);

@@ -1,5 +1,7 @@
 """How a compiled module is called, what falls back to PyTorch, and the options."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -81,6 +83,22 @@ def test_a_branch_on_a_size_is_never_taken_for_granted():
         assert_close(compiled(x), model(x))
 
 
+def test_a_squeeze_of_a_size_that_varies_is_never_taken_for_granted():
+    model, shapes = Function(lambda layer, x: x.squeeze()), ({0: Dim("batch")},)
+    program = export(model, (torch.ones(3, 4),), dynamic_shapes=shapes)
+    compiled = snugrt.torch.compile(model, torch.ones(3, 4), dynamic_shapes=shapes)
+    assert compiled(torch.ones(1, 4)).shape == (4,)
+    with pytest.raises(snugrt.Error, match="squeeze"):
+        snugrt.torch.compile(program)(torch.ones(1, 4))
+
+
+def test_an_input_that_is_written_to_cannot_be_given_twice():
+    x, y = torch.ones(4), torch.ones(4)
+    compiled = snugrt.torch.compile(Function(lambda layer, x, y: x.add_(1) + y), (x, y))
+    with pytest.raises(snugrt.Error, match="shares memory"):
+        compiled(x, x)
+
+
 class Cache(nn.Module):
     def __init__(self):
         super().__init__()
@@ -107,6 +125,69 @@ def test_state_advances_once_a_call(how, device):
     for x in torch.randn(4, 1, 4, device=device):
         assert_close(compiled(x, totals[0]), eager(x, totals[1]))
         assert_close((model.state_dict(), totals[0]), (eager.state_dict(), totals[1]))
+
+
+@pytest.mark.parametrize("weights", ["share", "copy"])
+def test_a_call_that_only_reads_state_sees_what_others_wrote(weights, device):
+    def count(layer, x, *, update):
+        return layer.count.add_(x) * 1 if update else layer.count + x
+
+    model, x = Function(count).to(device), torch.ones(4, device=device)
+    model.layer.register_buffer("count", torch.zeros(4, device=device))
+    compiled, other = (snugrt.torch.compile(model, weights=weights) for _ in range(2))
+    for expected in (1, 2, 3):
+        for reader in (compiled, other):
+            assert reader(x, update=False).tolist() == [expected] * 4
+        compiled(x, update=True)
+
+
+def test_attributes_hooks_and_a_layers_mode_are_followed():
+    def scaled(layer, x):
+        return layer(x) * layer.scaling["style"] * layer.gains[0] + (
+            1 if layer.training else layer.shift
+        )
+
+    model, x = Function(scaled).eval(), torch.randn(2, 4)
+    model.layer.scaling, model.layer.shift = {"style": 1.0}, 0
+    model.layer.gains = [torch.ones(4)]
+    compiled = snugrt.torch.compile(model, x)
+    for change in (
+        lambda: model.layer.scaling.update(style=0.5),
+        lambda: setattr(model.layer, "shift", 3),
+        lambda: model.layer.gains[0].add_(1),
+        lambda: model.layer.gains.__setitem__(0, torch.rand(4)),
+        model.layer.train,
+        lambda: model.layer.register_forward_hook(lambda layer, inputs, y: -y),
+        lambda: setattr(model.layer, "bias", None),
+        lambda: setattr(compiled, "function", lambda layer, x: x + 1),
+    ):
+        before = model(x)
+        change()
+        assert not torch.equal(model(x), before)
+        assert_close(compiled(x), model(x))
+    (engine,) = compiled.engines
+    export(model, (x,))
+    compiled(x)
+    assert compiled.engines == [engine]
+
+
+def test_a_number_that_keeps_changing_is_pointed_out(caplog):
+    compiled = snugrt.torch.compile(Function(lambda layer, x, step: x * step))
+    for step in range(8):
+        assert compiled(torch.ones(1), step).item() == step
+    assert "exported for rest_0=6" in caplog.text
+    with pytest.raises(TypeError, match="save"):
+        copy.deepcopy(compiled)
+
+
+def test_an_engine_takes_tensors_of_any_layout(device):
+    engine = snugrt.compile(export(Function(lambda layer, x: x + 1), (torch.ones(3, 3),)), device)
+    x = torch.randn(3, 3, device=device)
+    for given in (x, x.T, x[:1].expand(3, 3), torch._neg_view(x), nn.Parameter(x), x.cpu()):
+        assert_close(engine.run({"x": given})["output"], given + 1)
+    for bad in (x.to_sparse(), x.to("meta"), x.cfloat()):
+        with pytest.raises(snugrt.Error, match="'x'"):
+            engine.run({"x": bad})
 
 
 def test_a_write_through_a_view_is_seen():
@@ -223,6 +304,7 @@ def test_torch_tensorrts_options_are_honoured(tmp_path):
         ({"engine_cache": "x"}, TypeError, "did you mean 'engine_cache_dir'"),
         ({"precison": "fp16"}, TypeError, "did you mean 'precision'"),
         ({"cache": "no"}, TypeError, "cache"),
+        ({"torch_executed_ops": {"aten.rleu"}}, ValueError, "rleu"),
         ({"weights": "borrow"}, ValueError, "'share'"),
         ({"enabled_precisions": {torch.int8}}, ValueError, "int8"),
     ],

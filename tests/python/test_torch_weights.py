@@ -2,9 +2,11 @@
 
 import copy
 import json
+from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -91,6 +93,31 @@ def test_a_change_to_the_module_never_gives_a_mix_of_old_and_new(weights, device
     assert_close(compiled(X), copy.deepcopy(model).cpu()(X))
     model.first = nn.Identity()
     assert_close(compiled(X), copy.deepcopy(model).cpu()(X))
+
+
+def test_new_weights_at_an_old_address_are_noticed():
+    model, x, memory = nn.Linear(4, 4), torch.randn(2, 4), np.ones((4, 4), np.float32)
+    model.weight.data = torch.from_numpy(memory)
+    compiled = snugrt.torch.compile(model, x, weights="copy")
+    model.weight.data = torch.zeros(4, 4)
+    memory += 1
+    model.weight.data = torch.from_numpy(memory)
+    assert_close(compiled(x), model(x))
+
+
+def test_a_shared_weight_that_is_not_dense_keeps_up_with_the_others(device):
+    model, x = nn.Linear(4, 4, device=device), torch.randn(2, 4, device=device)
+    model.weight.data = torch.randn(4, 8, device=device)[:, ::2]
+    compiled = snugrt.torch.compile(model, x, weights="share", precision="fp32")
+    for weight in model.parameters():
+        weight.data += 1
+    assert_close(compiled(x), model(x))
+
+
+def test_a_refit_is_converted_with_the_module():
+    compiled = snugrt.torch.compile(Net(0), X)
+    compiled.refit(Net(1))
+    assert_close(compiled.double()(X.double()), Net(1).double()(X.double()))
 
 
 def test_a_module_that_changes_its_type_is_compiled_again():
@@ -193,7 +220,9 @@ def peft_folder(folder):
         "base_model.model.first.lora_B.weight": UP,
     }
     save_file(tensors, folder / "adapter_model.safetensors")
-    (folder / "adapter_config.json").write_text(json.dumps({"r": 2, "lora_alpha": 6}))
+    (folder / "adapter_config.json").write_text(
+        json.dumps({"r": 2, "lora_alpha": 6}, indent=1), "utf-8-sig", newline="\r\n"
+    )
     return folder
 
 
@@ -229,6 +258,23 @@ def test_a_lora_merges_and_comes_off_exactly(weights, lora, device, tmp_path):
     assert_close(compiled(X), merged(X))
     compiled.remove_lora()
     assert torch.equal(compiled(X), first)
+
+
+def test_a_lora_never_lands_on_a_layer_with_a_similar_name():
+    model = nn.Sequential(OrderedDict(blocks=nn.Sequential(nn.Linear(8, 8)), out=nn.Linear(8, 8)))
+    compiled = snugrt.torch.compile(model, torch.ones(8))
+    for layers in (["single_blocks.0"], ["blocks.7.out"], ["unet.out", "text_encoder.blocks.0"]):
+        lora = {f"{layer}.lora_A.weight": DOWN for layer in layers}
+        with pytest.raises(snugrt.Error, match=r"no layer|prefix="):
+            compiled.merge_lora(lora | {f"{layer}.lora_B.weight": UP for layer in layers})
+
+
+def test_a_lora_for_transposed_weights_is_transposed(tmp_path):
+    compiled, merged = build(Net(0), "cpu"), Net(0)
+    (peft_folder(tmp_path) / "adapter_config.json").write_text('{"fan_in_fan_out": true}')
+    compiled.merge_lora(tmp_path)
+    merged.first.weight += (UP @ DOWN).T
+    assert_close(compiled(X), merged(X))
 
 
 def held_bytes(device):
@@ -268,6 +314,42 @@ def test_fp8_equals_pytorchs_own_rounding_with_row_scales(device):
         model.weight.normal_()
     x[5, 7] = float("inf")
     assert compiled(x).isfinite().all(1).tolist() == [row != 5 for row in range(40)]
+
+
+class Parallel(nn.Module):
+    """Attention and a perceptron side by side, as in FLUX's single blocks."""
+
+    def __init__(self):
+        super().__init__()
+        self.qkv, self.up, self.down = nn.Linear(128, 384), nn.Linear(128, 256), nn.Linear(384, 128)
+
+    def forward(self, x, bias):
+        q, k, v = self.qkv(x).unflatten(2, (3, 2, 64)).permute(2, 0, 3, 1, 4)
+        wide = nn.functional.gelu(self.up(x))
+        q, k = (nn.functional.rms_norm(each, (64,)) for each in (q, k))
+        mixed = nn.functional.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2)
+        return self.down(torch.cat([mixed.flatten(2), wide], 2))
+
+
+def test_fp8_scales_that_are_known_beforehand_cover_any_input(device):
+    torch.manual_seed(0)
+    model, x = Parallel().requires_grad_(False), torch.randn(4, 24, 128)
+    x[0] = model.up.weight[:24] * 50  # These rows reach the bound itself.
+    x[1] *= 1e9
+    x[2, :, 5] *= 300
+    model.up.weight[7] *= 20
+    model.down.bias.zero_()
+    bias, batch = torch.zeros(4, 1, 24, 24), {0: torch.export.Dim("batch")}
+    options = {"precision": "fp8", "device": device, "dynamic_shapes": (batch, batch)}
+    compiled = snugrt.torch.compile(model, (x, bias), **options)
+    steps = [step for step in compiled.engines[0].steps if step.name.startswith("reduce")]
+    assert not [step for step in steps if any("gelu" in source for source in step.sources)]
+    for _ in range(2):
+        expected = model(x, bias)
+        assert ((compiled(x, bias) - expected).norm(dim=2) < 0.15 * expected.norm(dim=2)).all()
+        model.up.weight *= 100
+    bias[3, 0, 2, 0] = float("nan")
+    assert compiled(x, bias).isnan().any(2).nonzero().tolist() == [[3, 2]]
 
 
 @pytest.mark.parametrize("target", ["sm_86", "sm_89", "sm_90a"])

@@ -17,6 +17,7 @@ from snugrt.torch._runner import Runner, home_device
 from snugrt.torch._weights import Weights
 
 _TUNING_SECONDS = 30
+_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
 def backend(
@@ -26,6 +27,8 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """Compiles one of Dynamo's graphs for inference. Its weights are inputs, so none is copied."""
+    if mode not in _MODES:
+        raise ValueError(f"unknown mode {mode!r}; the modes are {', '.join(map(str, _MODES[1:]))}")
     tuning = {"tuning_seconds": _TUNING_SECONDS} if "max-autotune" in (mode or "") else {}
     settings = parse_options({**tuning, **(options or {})})
     if (

@@ -24,10 +24,14 @@ from snugrt.torch._weights import Weights, read_state_dict
 
 
 def track_program(weights: Weights, program: ExportedProgram) -> Weights:
-    for holder in (program.state_dict, program.constants):
-        for name, value in holder.items():
-            if isinstance(value, torch.Tensor):
-                weights.track(name, holder, name)
+    weights.track(
+        {
+            name: (holder, name)
+            for holder in (program.state_dict, program.constants)
+            for name, value in holder.items()
+            if isinstance(value, torch.Tensor)
+        }
+    )
     return weights
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
+import logging
 import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -24,7 +26,9 @@ from snugrt.torch._signature import Signature, flatten, summary
 from snugrt.torch._sources import ModuleSource, ProgramSource
 from snugrt.torch._weights import Weights, read_state_dict
 
+_LOG = logging.getLogger("snugrt.torch")
 _REMEMBERED_CALLS = 4096
+_SUSPICIOUS_EXPORTS = 8
 
 
 @dataclasses.dataclass
@@ -35,25 +39,33 @@ class _Variant:
     output_structure: Any
     runner: Runner
 
+    def nested(self, outputs: list[Any]) -> Any:
+        structure = self.output_structure
+        return outputs[0] if structure.is_leaf() else pytree.tree_unflatten(outputs, structure)
+
 
 class _CallsUnderWay:
     """Calls run side by side. New weights wait for them, or a call could use some of each."""
 
     def __init__(self) -> None:
-        self._count, self._changed = 0, threading.Condition()
+        self._calls: collections.deque[None] = collections.deque()
+        self._is_awaited, self._one_left = False, threading.Event()
 
     def enter(self) -> None:
-        with self._changed:
-            self._count += 1
+        self._calls.append(None)
 
     def leave(self) -> None:
-        with self._changed:
-            self._count -= 1
-            self._changed.notify_all()
+        self._calls.pop()
+        if self._is_awaited:
+            self._one_left.set()
 
     def wait(self) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._count == 0)
+        """Under the lock that `enter` needs."""
+        self._is_awaited = True
+        while self._calls:
+            self._one_left.wait()
+            self._one_left.clear()
+        self._is_awaited = False
 
 
 class CompiledModule(torch.nn.Module):
@@ -75,8 +87,7 @@ class CompiledModule(torch.nn.Module):
                 self.__dict__[table] = model.__dict__[table]
         if options.state_dict is not None:
             self._source.weights.borrow(read_state_dict(options.state_dict))
-        self._layout = self._source.layout()
-        self._generation = -1
+        self._generation, self._exports = -1, 0
         self._types: list[Any] = []
         self._device = options.device
         if isinstance(model, ExportedProgram):
@@ -92,6 +103,17 @@ class CompiledModule(torch.nn.Module):
                 return getattr(source.module, name)
             raise
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        source = self.__dict__.get("_source")
+        is_own = name in self.__dict__ or hasattr(type(self), name)
+        if isinstance(source, ModuleSource) and not is_own and hasattr(source.module, name):
+            setattr(source.module, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __getstate__(self) -> Any:
+        raise TypeError("a compiled module cannot be pickled or copied; use its save()")
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         with self._lock:
             variant, leaves = self._prepare(args, kwargs)
@@ -100,11 +122,21 @@ class CompiledModule(torch.nn.Module):
             outputs = variant.runner(variant.signature.ordered(leaves))
         finally:
             self._calls.leave()
-        devices = {leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor)}
+        devices = [leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor)]
         if devices and variant.runner.device not in devices:
-            home = devices.pop()
-            outputs = [o.to(home) if isinstance(o, torch.Tensor) else o for o in outputs]
-        return pytree.tree_unflatten(outputs, variant.output_structure)
+            outputs = [o.to(devices[0]) if isinstance(o, torch.Tensor) else o for o in outputs]
+        return variant.nested(outputs)
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
+        """What `to`, `half` and `cuda` call."""
+        if isinstance(self._source, ProgramSource):
+            return self
+        with self._lock:
+            self._follow_layout()
+            self._calls.wait()
+            with self._source.weights.converting(fn):
+                self._source.module._apply(fn, recurse)
+        return self
 
     def train(self, mode: bool = True) -> CompiledModule:
         if isinstance(self._source, ModuleSource):
@@ -113,7 +145,8 @@ class CompiledModule(torch.nn.Module):
 
     def prepare(self, *args: Any, **kwargs: Any) -> None:
         """Compiles whatever this call would need, and runs nothing."""
-        self._prepare(args, kwargs)
+        with self._lock:
+            self._prepare(args, kwargs)
 
     @property
     def device(self) -> torch.device:
@@ -190,10 +223,9 @@ class CompiledModule(torch.nn.Module):
                 self._refresh()
 
     def _follow_layout(self) -> None:
-        if self._source.layout() != self._layout:
+        if self._source.start_again_if_changed():
             self._forget_variants()
-            self._source.start_again()
-            self._layout, self._generation = self._source.layout(), -1
+            self._generation = -1
 
     def _refresh(self) -> None:
         """Follows whatever has happened to the model since the last call."""
@@ -220,14 +252,14 @@ class CompiledModule(torch.nn.Module):
 
     def _prepare(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[_Variant, list[Any]]:
         leaves, structure = flatten(args, kwargs)
-        call = structure, summary(leaves)
-        with self._lock:
-            self._refresh()
-            if call not in self._variant_by_call:
-                if len(self._variant_by_call) >= _REMEMBERED_CALLS:
-                    self._variant_by_call.clear()
-                self._variant_by_call[call] = self._variant_for(leaves, structure)
-            return self._variant_by_call[call], leaves
+        call = structure, *summary(leaves)
+        self._refresh()
+        if (variant := self._variant_by_call.get(call)) is None:
+            if len(self._variant_by_call) >= _REMEMBERED_CALLS:
+                self._variant_by_call.clear()
+            variant = self._variant_for(leaves, structure)
+            self._variant_by_call[call] = variant
+        return variant, leaves
 
     def _variant_for(self, leaves: list[Any], structure: Hashable) -> _Variant:
         objection = None
@@ -236,6 +268,15 @@ class CompiledModule(torch.nn.Module):
                 return variant
         if isinstance(self._source, ProgramSource):
             raise _core.Error(objection)
+        self._exports += 1
+        if self._exports == _SUSPICIOUS_EXPORTS:
+            _LOG.warning(
+                "%s is being exported for the %dth time, now because %s. Pass numbers that vary as "
+                "tensors.",
+                self._source.name,
+                self._exports,
+                objection or "its layers, attributes or types have changed",
+            )
         program, smallest_size = self._source.export(leaves, structure, not self._variants)
         return self._add_variant(program, smallest_size, leaves)
 
@@ -244,8 +285,9 @@ class CompiledModule(torch.nn.Module):
     ) -> _Variant:
         options, source = self._options, self._source
         parts = partition(*lower(program, options.torch_executed_ops), options)
-        source.adopt(parts.graph, program)
         is_first = not self._variants
+        if source.adopt(parts.graph, program):
+            self._variants, self._variant_by_call = [], {}  # They may hold a copy of that state.
         self._device = self._device or source.device(inputs)
         if options.weights == "take" and is_first:
             source.weights.take_over()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
+import operator
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -22,16 +23,24 @@ _TRANSLATED = (
 )
 # docs/pytorch.md says why each of these has nothing to do.
 _UNNECESSARY = (
+    "assume_dynamic_shape_support",
     "cpu_memory_budget",
+    "debug",
     "enable_resource_partitioning",
+    "enable_weight_streaming",
+    "hardware_compatible",
     "immutable_weights",
     "ir",
     "lazy_engine_init",
     "optimization_level",
+    "pass_through_build_failures",
+    "timing_cache_path",
     "truncate_double",
+    "truncate_long_and_double",
     "use_explicit_typing",
     "use_fp32_acc",
     "use_python_runtime",
+    "version_compatible",
     "workspace_size",
 )
 # Narrowest first, as TensorRT would choose.
@@ -109,4 +118,11 @@ def parse_options(given: Mapping[str, Any]) -> Options:
         raise ValueError(f"parts must be at least 1, not {options.parts}")
     if isinstance(options.torch_executed_ops, str):
         raise TypeError("torch_executed_ops is a collection of operators, not one string")
+    for op in options.torch_executed_ops:
+        try:
+            found = operator.attrgetter(str(op).removeprefix("torch.ops."))(torch.ops)
+        except AttributeError:
+            found = None
+        if not isinstance(found, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            raise ValueError(f"torch_executed_ops holds {op!r}, which is not like 'aten.relu'")
     return options

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,10 +9,9 @@ from typing import Any
 import torch
 from torch.fx import Node
 from torch.fx.node import map_aggregate
-from torch.utils.dlpack import to_dlpack
 
 import snugrt._core as _core
-from snugrt._arrays import PyTorch
+from snugrt._arrays import tensor as show
 from snugrt._engine import Engine
 from snugrt._functions import make_options
 from snugrt.torch._graph import Graph
@@ -25,13 +23,7 @@ from snugrt.torch._weights import Weights
 
 Values = dict[Node, Any]
 Placement = Callable[[torch.device], torch.device]
-_ALLOCATE = PyTorch().allocate
-
-
-def lend(tensor: torch.Tensor, order: tuple[int, ...] | None = None) -> Any:
-    """A DLPack capsule. It copies only a tensor that is not dense in that order."""
-    tensor = tensor.detach() if order is None else tensor.detach().permute(order)
-    return to_dlpack(tensor.resolve_neg().contiguous())
+_TORCH = _core.Torch(torch)
 
 
 def on_host(tensors: Mapping[str, torch.Tensor]) -> dict[str, _core.Tensor]:
@@ -40,16 +32,22 @@ def on_host(tensors: Mapping[str, torch.Tensor]) -> dict[str, _core.Tensor]:
         raise _core.Error(f"the weight {absent[0]!r} has no values; give them with state_dict=")
     moved = {name: t for name, t in tensors.items() if not (t.is_cpu and t.is_contiguous())}
     moved = dict(zip(moved, spilled([*moved.values()]), strict=True))
-    return {name: _core.Tensor(lend(tensor)) for name, tensor in {**tensors, **moved}.items()}
+    return {name: show(tensor) for name, tensor in {**tensors, **moved}.items()}
 
 
-def _lender(value: Any) -> Callable[[Any], Any]:
+def _in_order(tensor: torch.Tensor, order: tuple[int, ...] | None) -> torch.Tensor:
+    return tensor.detach() if order is None else tensor.detach().permute(order)
+
+
+def _lender(value: Any) -> Callable[[Any], torch.Tensor] | None:
+    """What makes an engine's input of a value, unless it is one already."""
     if isinstance(value, torch.Tensor):
-        return functools.partial(lend, order=memory_order(value))
+        order = memory_order(value)
+        return None if order is None else lambda tensor: _in_order(tensor, order)
     if is_size(value):
-        return lambda size: to_dlpack(torch.empty(size, 0, dtype=torch.int64))
+        return lambda size: torch.empty(size, 0, dtype=torch.int64, device="cpu")
     dtype = torch.float64 if isinstance(value, float | torch.SymFloat) else None
-    return lambda number: to_dlpack(torch.tensor(number, dtype=dtype))
+    return lambda number: torch.tensor(number, dtype=dtype, device="cpu")
 
 
 def _receiver(value: Any, place: Placement) -> Callable[[torch.Tensor], Any]:
@@ -57,8 +55,9 @@ def _receiver(value: Any, place: Placement) -> Callable[[torch.Tensor], Any]:
         return torch.Tensor.item
     device, order = place(value.device), memory_order(value)
     if order is None:
-        return lambda tensor: tensor.to(device)
-    return lambda tensor: tensor.to(device).permute(inverse(order))
+        return lambda tensor: tensor if tensor.device == device else tensor.to(device)
+    axes = inverse(order)
+    return lambda tensor: tensor.to(device).permute(axes)
 
 
 class _EnginePart:
@@ -68,7 +67,6 @@ class _EnginePart:
         graph = runner.graph
         inside = set(calls)
         needs = dict.fromkeys(v for n in calls for v in n.all_input_nodes if v not in inside)
-        self._device = runner.device
         self._shared = [node for node in needs if node in runner.shared]
         self._packed = {node: runner.name_of(node) for node in needs if node in runner.packed}
         self.reads = [n for n in needs if n not in runner.shared and n not in runner.packed]
@@ -88,7 +86,7 @@ class _EnginePart:
         for node in results:
             translation.add_output(node.name, node, memory_order(value_of(node)), targets.get(node))
         settings = {"name": runner.name, **runner.options.engine, "shapes": translation.hints}
-        self._core = translation.program.compile(make_options(str(self._device), settings))
+        self._core = translation.program.compile(make_options(str(runner.device), settings))
         self.engine = Engine(self._core)
         self._bind(runner)
 
@@ -96,8 +94,14 @@ class _EnginePart:
         return {name: runner.tensor_of(node) for node, name in self._packed.items()}
 
     def _bind(self, runner: Runner) -> None:
-        capsules = (lend(runner.tensor_of(n), memory_order(value_of(n))) for n in self._shared)
-        self._bound = _core.BoundEngine(self._core, [*map(_core.Tensor, capsules)])
+        self._weights = [
+            _in_order(runner.tensor_of(node), memory_order(value_of(node))) for node in self._shared
+        ]
+        # One that is not dense has to be copied, and a copy that was kept could fall behind.
+        is_dense = all(weight.is_contiguous() for weight in self._weights)
+        self._bound = _core.BoundEngine(_TORCH, self._core, self._weights if is_dense else [])
+        if is_dense:
+            self._weights = []
 
     def load(self, runner: Runner) -> None:
         if any(node in runner.graph.weights for node in self._packed):
@@ -105,15 +109,10 @@ class _EnginePart:
         self._bind(runner)
 
     def run(self, values: Values) -> None:
-        stream = None
-        if self._device.type == "cuda":
-            stream = torch._C._cuda_getCurrentRawStream(self._device.index)
-        inputs = [lender(values[node]) for node, lender in self._lenders]
-        outputs = self._bound.run(inputs, stream, _ALLOCATE)
-        for (node, receiver), output in zip(self._receivers, outputs, strict=True):
-            values[node] = receiver(
-                torch.from_dlpack(output) if type(output) is _core.Tensor else output
-            )
+        inputs = [lend(values[node]) if lend else values[node] for node, lend in self._lenders]
+        outputs = self._bound.run(inputs + self._weights)
+        for (node, receive), output in zip(self._receivers, outputs, strict=True):
+            values[node] = receive(output)
 
 
 class _TorchPart:
@@ -139,6 +138,18 @@ class _TorchPart:
         args, kwargs = map_aggregate((self._call.args, self._call.kwargs), resolve)
         with torch.no_grad(), torch._C._DisableAutocast():
             values[self._call] = self._call.target(*args, **kwargs)
+
+
+def _refuse_shared_memory(graph: Graph, given: Values) -> None:
+    """The graph was traced for distinct tensors, so one would not show a write to the other."""
+    owners = {given[node].data_ptr(): node for node in graph.mutations if given[node].numel()}
+    for node, value in given.items():
+        if node.users and isinstance(value, torch.Tensor) and value.numel():
+            written = owners.get(value.data_ptr(), node)
+            if written is not node:
+                raise _core.Error(
+                    f"the model writes to {written.name!r}, which shares memory with {node.name!r}"
+                )
 
 
 def home_device(graph: Graph) -> torch.device:
@@ -169,13 +180,13 @@ class Runner:
             weights.generation,
         )
 
-        fixed = [node for node in graph.weights if node not in graph.mutations]
+        self._state = [node for node, name in graph.weights.items() if name in weights.written]
+        fixed = [node for node, name in graph.weights.items() if name not in weights.written]
         self.shared = {node for node in fixed if share and self.tensor_of(node).device == device}
         tensors = (n for n, value in graph.constants.items() if isinstance(value, torch.Tensor))
         self.packed = {*fixed, *tensors} - self.shared
         stored = self.shared | self.packed
         self._objects = {n: value for n, value in graph.constants.items() if n not in stored}
-        self._state = [node for node in graph.mutations if node in graph.weights]
         self._returned_weights = [node for node in graph.results if node in stored]
 
         # From the end, so that each part knows what later ones read, and what it can drop.
@@ -232,12 +243,16 @@ class Runner:
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         originals = dict(zip(self.graph.inputs, inputs, strict=True))
-        originals.update((node, self.tensor_of(node)) for node in self._state)
+        for node in self._state:
+            originals[node] = self.tensor_of(node)
+        if self.graph.mutations:
+            _refuse_shared_memory(self.graph, originals)
         values = self._objects | originals
         for node, given in originals.items():
             if isinstance(given, torch.Tensor) and given.device != self.device:
                 values[node] = given.to(self.place(value_of(node).device))
-        values.update((node, self.tensor_of(node).detach()) for node in self._returned_weights)
+        for node in self._returned_weights:
+            values[node] = self.tensor_of(node).detach()
 
         for part, finished in self._steps:
             part.run(values)
@@ -247,4 +262,6 @@ class Runner:
         for target, value in self.graph.mutations.items():
             if values[value].data_ptr() != originals[target].data_ptr():
                 originals[target].detach().copy_(values[value])
+            else:  # So that other compiled modules, and autograd, see the write.
+                torch.autograd.graph.increment_version(originals[target])
         return [values[o] if isinstance(o, Node) else o for o in self.graph.outputs]

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram, ShapesCollection
-from torch.utils import _pytree as pytree
 
 from snugrt.torch._engine import track_program
 from snugrt.torch._graph import Graph
+from snugrt.torch._signature import unflatten
+from snugrt.torch._watch import ModuleWatch
 from snugrt.torch._weights import Weights
 
 
@@ -34,17 +34,14 @@ class _Source:
         """What compiled code assumes about the weights."""
         return [(t.dtype, t.shape, t.device) for t in map(self.weights.own, self.weights)]
 
-    def layout(self) -> list[Any]:
-        """Differs if the model is no longer the one that was exported."""
-        return []
+    def start_again_if_changed(self) -> bool:
+        """Whether the model is no longer the one that was exported."""
+        return False
 
-    def start_again(self) -> None:
-        """Finds the model's weights again, after its layout has changed."""
-
-    def adopt(self, graph: Graph, program: ExportedProgram) -> None:
-        """Makes `weights` hold each of the graph's weights."""
-        for node in graph.mutations.keys() & graph.weights.keys():
-            self.weights.allow_writes(graph.weights[node])
+    def adopt(self, graph: Graph, program: ExportedProgram) -> bool:
+        """Makes `weights` hold the graph's. Returns whether it is the first to write to one."""
+        written = graph.mutations.keys() & graph.weights.keys()
+        return self.weights.allow_writes(graph.weights[node] for node in written)
 
 
 class ProgramSource(_Source):
@@ -64,20 +61,27 @@ class ModuleSource(_Source):
         self._dynamic_shapes = dynamic_shapes
         self._shapes_seen: dict[Hashable, list[list[Any]]] = {}
         self.weights = Weights()
-        self.start_again()
+        self._watch = ModuleWatch(module)
+        self._find_weights()
 
-    def start_again(self) -> None:
+    def start_again_if_changed(self) -> bool:
+        if not self._watch.has_changed():
+            return False
+        self._find_weights()
+        return True
+
+    def _find_weights(self) -> None:
         earlier, self.weights = self.weights, Weights()
-        self._children = [each._modules for each in self.module.modules() if each._modules]
-        for path, owner in self.module.named_modules(remove_duplicate=False):
-            for holder in (owner._parameters, owner._buffers):
-                for key in (key for key, tensor in holder.items() if tensor is not None):
-                    self.weights.track(f"{path}.{key}" if path else key, holder, key)
+        self.weights.track(
+            {
+                f"{path}.{key}" if path else key: (holder, key)
+                for path, owner in self.module.named_modules(remove_duplicate=False)
+                for holder in (owner._parameters, owner._buffers)
+                for key, tensor in holder.items()
+                if tensor is not None
+            }
+        )
         self.weights.inherit(earlier)
-
-    def layout(self) -> list[Any]:
-        children = itertools.chain.from_iterable(map(dict.values, self._children))
-        return [self.module.training, *children]
 
     def export(
         self, leaves: Sequence[Any], structure: Hashable, is_first: bool
@@ -91,12 +95,13 @@ class ModuleSource(_Source):
             else leaf
             for leaf in leaves
         ]
-        args, kwargs = pytree.tree_unflatten(examples, structure)
+        args, kwargs = unflatten(examples, structure)
         is_declared = self._dynamic_shapes is not None and is_first
         found = self._axes_that_varied(examples, structure)
         with torch.no_grad(), torch._C._DisableAutocast():
             dynamic_shapes = self._dynamic_shapes if is_declared else found
             program = torch.export.export(self.module, args, kwargs, dynamic_shapes=dynamic_shapes)
+        self._watch = ModuleWatch(self.module)
         return program, 0 if is_declared else 2
 
     def _axes_that_varied(self, examples: Sequence[Any], structure: Hashable) -> Any:
@@ -112,15 +117,16 @@ class ModuleSource(_Source):
                 varied[example], any_varied = dict.fromkeys(axes, Dim.AUTO), True
         return varied if any_varied else None
 
-    def adopt(self, graph: Graph, program: ExportedProgram) -> None:
+    def adopt(self, graph: Graph, program: ExportedProgram) -> bool:
+        owners, attributes = dict(self.module.named_modules(remove_duplicate=False)), {}
         for node, name in list(graph.weights.items()):
             if name in self.weights:
                 continue
             path, _, key = name.rpartition(".")
-            owner = dict(self.module.named_modules(remove_duplicate=False)).get(path)
-            if owner is not None and isinstance(vars(owner).get(key), torch.Tensor):
-                self.weights.track(name, vars(owner), key)
+            if path in owners and isinstance(vars(owners[path]).get(key), torch.Tensor):
+                attributes[name] = vars(owners[path]), key
             else:
                 del graph.weights[node]
                 graph.constants[node] = program.constants[name]
-        super().adopt(graph, program)
+        self.weights.track(attributes)
+        return super().adopt(graph, program)

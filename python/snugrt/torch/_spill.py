@@ -21,7 +21,7 @@ def spilled(tensors: Sequence[torch.Tensor]) -> Iterator[torch.Tensor]:
     if not tensors:
         return
     sizes = [(tensor.nbytes // mmap.PAGESIZE + 1) * mmap.PAGESIZE for tensor in tensors]
-    with tempfile.TemporaryFile(dir=os.environ.get("TMPDIR", "/var/tmp")) as file:
+    with tempfile.TemporaryFile(dir=os.environ.get("TMPDIR") or "/var/tmp") as file:
         os.posix_fallocate(file.fileno(), 0, sum(sizes))  # A full disk is an error, not a crash.
         mapping = mmap.mmap(file.fileno(), sum(sizes))
     _MAPPINGS.add(mapping)

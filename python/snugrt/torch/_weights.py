@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
+import itertools
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ import torch
 import snugrt._core as _core
 from snugrt.torch._lora import Lora
 from snugrt.torch._spill import spilled
+from snugrt.torch._watch import TensorWatch
 
 _LOG = logging.getLogger("snugrt.torch")
 
@@ -29,11 +32,6 @@ def read_state_dict(source: Any) -> dict[str, torch.Tensor]:
     }
 
 
-def _stamp(tensor: torch.Tensor) -> tuple[int, int]:
-    """Changes when the tensor is replaced, or written to other than through `.data`."""
-    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
-
-
 def _describe(tensor: torch.Tensor) -> str:
     return f"{tensor.dtype} {list(tensor.shape)}"
 
@@ -43,25 +41,37 @@ class Weights:
         self.generation = 0
         """Grows whenever any weight may have changed."""
         self._slots: dict[str, tuple[Mapping[str, Any], str]] = {}
-        self._watched: dict[str, tuple[Mapping[str, Any], str]] = {}
-        self._stamps: list[tuple[int, int]] = []
+        self.written: set[str] = set()
+        """State that calls update, and so must read afresh."""
+        self._watch = TensorWatch({})
         self._replaced: dict[str, torch.Tensor] = {}
         self._loras: list[Lora] = []
         self._merged: dict[str, torch.Tensor] = {}
         self._in_files = False
 
-    def track(self, name: str, holder: Mapping[str, Any], key: str) -> None:
-        """The weight is whatever `holder[key]` is at the time."""
-        if name not in self._slots:
-            self._slots[name] = self._watched[name] = holder, key
-            self._stamps.append(_stamp(holder[key]))
+    def track(self, slots: Mapping[str, tuple[Mapping[str, Any], str]]) -> None:
+        """Each weight is whatever `holder[key]` is at the time."""
+        self.poll()
+        self._slots = {**self._slots, **slots}
+        self._watch_again()
 
-    def allow_writes(self, name: str) -> None:
-        """For state that each call updates, and so reads afresh."""
-        if name in self._watched:
-            if name in self._replaced:  # It may be a mapped file.
-                self._replaced[name] = self._replaced[name].clone()
-            del self._stamps[list(self._watched).index(name)], self._watched[name]
+    def allow_writes(self, names: Iterable[str]) -> bool:
+        """Returns whether any was not in `written` yet."""
+        ties = self.ties()
+        new = {tied for name in names for tied in ties[name]} - self.written
+        if new:
+            self.poll()
+            # They may be mapped from a file.
+            copies = {id(t): t.clone() for name, t in self._replaced.items() if name in new}
+            self._replaced = {name: copies.get(id(t), t) for name, t in self._replaced.items()}
+            self.written |= new
+            self._watch_again()
+        return bool(new)
+
+    def _watch_again(self) -> None:
+        # Calls write to a refit's copy of the state, so a change to the module's is the user's.
+        unwatched = self.written - self._replaced.keys()
+        self._watch = TensorWatch({n: at for n, at in self._slots.items() if n not in unwatched})
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._slots)
@@ -72,6 +82,10 @@ class Weights:
     def own(self, name: str) -> torch.Tensor:
         holder, key = self._slots[name]
         return holder[key]
+
+    def _find(self, name: str) -> torch.Tensor | None:
+        holder, key = self._slots[name]
+        return holder.get(key)
 
     def __getitem__(self, name: str) -> torch.Tensor:
         return self._merged[name] if name in self._merged else self._unmerged(name)
@@ -92,30 +106,42 @@ class Weights:
         holder: dict[str, torch.Tensor] = {}
         for name, names in self.ties().items():
             holder[name] = holder[names[0]] if names[0] in holder else self.own(name).to("meta")
-            hollow.track(name, holder, name)
+        hollow.track({name: (holder, name) for name in holder})
         return hollow
 
     def poll(self) -> None:
         """Notices changes to the module's tensors. One that changed overrides an earlier refit."""
-        stamps = [_stamp(holder[key]) for holder, key in self._watched.values()]
-        if stamps == self._stamps:
+        if self._watch.is_quiet():
             return
-        for name, before, now in zip(self._watched, self._stamps, stamps, strict=True):
-            if before != now and name in self._replaced:
-                del self._replaced[name]
-        self._stamps = stamps
+        changes = self._watch.changes()
+        overridden = changes.keys() & self._replaced.keys()
+        if moved := [name for name in overridden if not changes[name]]:
+            _LOG.warning("The module has a new %r, which takes the place of its refit.", min(moved))
+        for name in overridden:
+            del self._replaced[name]
         self.changed()
 
     def changed(self) -> None:
+        self._watch_again()
         self.generation += 1
         self._merged = {}
         ties = self.ties()
-        for name in {name for lora in self._loras for name in lora.factors}:
+        for name in {ties[name][0] for lora in self._loras for name in lora.factors}:
             base = self._unmerged(name)
             total = base.detach().to(torch.promote_types(base.dtype, torch.float32), copy=True)
-            for lora in self._loras:
-                lora.add_to(name, total)
+            for lora, tied in itertools.product(self._loras, ties[name]):
+                lora.add_to(tied, total)
             self._merged.update(dict.fromkeys(ties[name], total.to(base.dtype)))
+
+    @contextlib.contextmanager
+    def converting(self, convert: Callable[[torch.Tensor], torch.Tensor]) -> Iterator[None]:
+        """While the module's tensors change their type or device. Refits change with them."""
+        self.poll()
+        yield
+        converted = {id(tensor): convert(tensor) for tensor in self._replaced.values()}
+        self._replaced = {name: converted[id(tensor)] for name, tensor in self._replaced.items()}
+        if not self._watch.is_quiet():
+            self.changed()
 
     @contextlib.contextmanager
     def all_or_nothing(self) -> Iterator[None]:
@@ -134,7 +160,9 @@ class Weights:
         complete: dict[str, torch.Tensor] = {}
         for name, tensor in tensors.items():
             if name not in self:
-                raise _core.Error(f"cannot refit {name!r}: the model has no such weight")
+                close = difflib.get_close_matches(name, self, n=1)
+                advice = f"; did you mean {close[0]!r}?" if close else ""
+                raise _core.Error(f"cannot refit {name!r}: the model has no such weight{advice}")
             if _describe(tensor) != _describe(self.own(name)):
                 was, now = _describe(self.own(name)), _describe(tensor)
                 raise _core.Error(f"cannot refit {name!r}: it is {was}, but the new one is {now}")
@@ -163,11 +191,12 @@ class Weights:
 
     def inherit(self, earlier: Weights) -> None:
         """Keeps the refits and LoRAs of the weights that both have."""
-        earlier.poll()
-        kept = {name for name in earlier if name in self and self.own(name) is earlier.own(name)}
+        changes = earlier._watch.changes()
+        kept = {name for name in earlier if name in self and self.own(name) is earlier._find(name)}
         if lost := (earlier._replaced.keys() | earlier._merged.keys()) - kept:
             _LOG.warning("The module no longer has %r, so its refit or LoRA is gone.", min(lost))
-        self._replaced = {name: t for name, t in earlier._replaced.items() if name in kept}
+        unchanged = kept - changes.keys()
+        self._replaced = {name: t for name, t in earlier._replaced.items() if name in unchanged}
         self._loras = [
             Lora({n: lora.factors[n] for n in lora.factors.keys() & kept})
             for lora in earlier._loras
@@ -186,10 +215,10 @@ class Weights:
     def take_over(self) -> None:
         """Moves the module's tensors into a file, one at a time, so that their memory is freed."""
         self.poll()
-        tensors = [*{id(t): t for t in map(self.own, self._watched) if not t.is_meta}.values()]
+        fixed = (self.own(name) for name in self if name not in self.written)
+        tensors = [*{id(t): t for t in fixed if not t.is_meta}.values()]
         for tensor, copy in zip(tensors, spilled(tensors), strict=True):
             tensor.data = copy
         torch.cuda.empty_cache()
         self._in_files = True
-        self._stamps = [_stamp(holder[key]) for holder, key in self._watched.values()]
         self.changed()

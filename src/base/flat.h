@@ -3,6 +3,7 @@
 #include <flatbuffers/flatbuffers.h>
 
 #include <cstddef>
+#include <cstring>
 #include <span>
 #include <vector>
 
@@ -29,10 +30,11 @@ Bytes finish(flatbuffers::FlatBufferBuilder& out, flatbuffers::Offset<T> root) {
 template <typename Root>
 const Root* verified(std::span<const std::byte> bytes) {
   constexpr flatbuffers::uoffset_t kMaxDepth = 512;
-  constexpr flatbuffers::uoffset_t kMaxTables = 1U << 28;
   if (bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE) return nullptr;
+  // Only tables that are shared can be more, and a few levels of those would unfold into billions.
+  const flatbuffers::uoffset_t most_tables = bytes.size() / sizeof(flatbuffers::soffset_t);
   flatbuffers::Verifier verifier(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size(), kMaxDepth,
-                                 kMaxTables);
+                                 most_tables);
   return verifier.VerifyBuffer<Root>(nullptr) ? flatbuffers::GetRoot<Root>(bytes.data()) : nullptr;
 }
 
@@ -45,7 +47,10 @@ auto read_each(const flatbuffers::Vector<T>* list, const Read& read) {
 
 template <typename T>
 std::vector<T> read(const flatbuffers::Vector<T>* list) {
-  return read_each(list, [](T value) { return value; });
+  // The verifier does not check that the elements are aligned.
+  std::vector<T> values(list == nullptr ? 0 : list->size());
+  if (!values.empty()) std::memcpy(values.data(), list->Data(), values.size() * sizeof(T));
+  return values;
 }
 
 }  // namespace snugrt::flat

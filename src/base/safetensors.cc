@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/dense_bytes.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
 
@@ -51,11 +52,9 @@ StoredTensor read_tensor(const std::string& name, const Json& entry, const Bytes
   StoredTensor tensor{name, dtype_of(entry.at("dtype")), entry.at("shape")};
   const auto [begin, end] = entry.at("data_offsets").get<std::array<std::uint64_t, 2>>();
   check(end <= data.size(), "it is cut short, in '{}'", name);
-  std::uint64_t size = size_of(tensor.dtype);
-  bool valid = begin <= end;
-  for (const std::int64_t extent : tensor.shape) valid &= extent >= 0 && !__builtin_mul_overflow(size, extent, &size);
-  check(valid && size == end - begin, "the size of '{}' does not match its shape", name);
-  tensor.bytes = data.slice(begin, size);
+  check(begin <= end && dense_bytes(tensor.dtype, tensor.shape) == end - begin,
+        "the size of '{}' does not match its shape", name);
+  tensor.bytes = data.slice(begin, end - begin);
   return tensor;
 }
 

@@ -35,7 +35,7 @@ bool is_ours(const fs::path& path) { return path.filename().string().find_first_
 std::vector<CacheEntry> files_in(const std::string& root) {
   std::vector<CacheEntry> entries;
   const auto now = fs::file_time_type::clock::now();
-  for (const char* part : {kEngines, "kernels", "tuning"}) {
+  for (const char* part : {kEngines, "tuning"}) {
     std::error_code error;
     for (fs::recursive_directory_iterator file(fs::path(root) / part, error), end; file != end; file.increment(error)) {
       if (!is_ours(file->path())) continue;

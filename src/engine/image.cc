@@ -6,6 +6,8 @@
 #include <cstring>
 #include <filesystem>
 
+#include "base/arithmetic.h"
+#include "base/dense_bytes.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/flat.h"
@@ -30,9 +32,7 @@ struct Header {
   Digest manifest_digest;
 };
 
-std::size_t section_start(std::size_t after) {
-  return (after + kSectionAlignment - 1) / kSectionAlignment * kSectionAlignment;
-}
+std::size_t section_start(std::size_t after) { return round_up(after, kSectionAlignment); }
 
 stored::Digest to_stored(const Digest& digest) { return {digest.low, digest.high}; }
 Digest from_stored(const stored::Digest& digest) { return {digest.low(), digest.high()}; }
@@ -83,7 +83,11 @@ class SectionReader {
 Weight read_weight(const stored::Weight& source, SectionReader& sections) {
   check(source.dtype() < kDTypeCount, "it uses a type of a later release of SnugRT");
   Weight weight{source.name()->str(), static_cast<DType>(source.dtype()), flat::read(source.shape()), source.baked()};
+  const std::int64_t bytes = dense_bytes(weight.dtype, weight.shape).value_or(-1);
+  check(bytes >= 0, "the shape of weight '{}' is malformed", weight.name);
+  check(source.contents() != nullptr || !weight.baked, "it lacks the baked weight '{}'", weight.name);
   if (const stored::Section* contents = source.contents()) {
+    check(contents->bytes() == bytes, "the size of weight '{}' does not match its shape", weight.name);
     weight.bytes = sections.next(*contents, fmt::format("weight '{}'", weight.name));
     weight.digest = from_stored(contents->digest());
   }

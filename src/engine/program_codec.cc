@@ -1,10 +1,13 @@
 #include "engine/program_codec.h"
 
 #include <algorithm>
+#include <protozero/buffer_vector.hpp>
+#include <protozero/varint.hpp>
 #include <type_traits>
 #include <utility>
 
 #include "base/error.h"
+#include "engine/references.h"
 #include "sym/table.h"
 
 namespace snugrt::engine {
@@ -65,21 +68,19 @@ class Writer {
   }
 
   /// The table of expressions, then the fields.
-  std::vector<std::byte> finish() && {
-    const std::vector<std::byte> body = std::exchange(bytes_, {});
+  std::vector<char> finish() && {
+    const std::vector<char> body = std::exchange(bytes_, {});
     put(expressions_.words());
     bytes_.insert(bytes_.end(), body.begin(), body.end());
     return std::move(bytes_);
   }
 
  private:
-  void put_number(std::uint64_t number) {
-    for (; number >= 0x80; number >>= 7) bytes_.push_back(static_cast<std::byte>(number | 0x80));
-    bytes_.push_back(static_cast<std::byte>(number));
-  }
+  void put_number(std::uint64_t number) { protozero::add_varint_to_buffer(&bytes_, number); }
   void put_bytes(std::span<const std::byte> bytes) {
     put_number(bytes.size());
-    bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
+    const auto* start = reinterpret_cast<const char*>(bytes.data());
+    bytes_.insert(bytes_.end(), start, start + bytes.size());
   }
 
   void put(const std::string& text) { put_bytes(std::as_bytes(std::span(text))); }
@@ -117,10 +118,12 @@ class Writer {
   }
 
   bool labels_;
-  std::vector<std::byte> bytes_;
+  std::vector<char> bytes_;
   sym::TableWriter expressions_;
   std::vector<const Program*> programs_{nullptr};
 };
+
+void expect(bool condition) { check(condition, "the stored program is malformed"); }
 
 class Reader {
  public:
@@ -136,17 +139,12 @@ class Reader {
   }
 
  private:
-  static void expect(bool condition) { check(condition, "the stored program is malformed"); }
-
   std::uint64_t get_number() {
-    std::uint64_t number = 0;
-    for (int shift = 0;; shift += 7) {
-      expect(!rest_.empty() && shift < 64);
-      const auto byte = static_cast<std::uint64_t>(rest_[0]);
-      rest_ = rest_.subspan(1);
-      number |= (byte & 0x7f) << shift;
-      if (byte < 0x80) return number;
-    }
+    const auto* next = reinterpret_cast<const char*>(rest_.data());
+    const char* end = next + rest_.size();
+    const std::uint64_t number = protozero::decode_varint(&next, end);
+    rest_ = rest_.last(end - next);
+    return number;
   }
   std::size_t get_up_to(std::size_t limit) {
     const std::uint64_t number = get_number();
@@ -175,10 +173,12 @@ class Reader {
     const std::size_t number = get_up_to(programs_.size());
     if (number == programs_.size()) {
       const auto fresh = std::make_shared<Program>();
-      programs_.push_back(fresh);
+      programs_.emplace_back();  // Null until it is whole, so that no program can hold itself.
       get(*fresh);
+      programs_[number] = fresh;
     }
     program = programs_[number];
+    expect(program != nullptr || number == 0);
   }
   template <typename T>
   void get(Label<T>& label) {
@@ -186,8 +186,11 @@ class Reader {
   }
   template <typename T>
   void get(std::vector<T>& values) {
-    values.resize(get_up_to(rest_.size()));
-    for (T& value : values) get(value);
+    constexpr int kMaxDepth = 256;
+    expect(++depth_ <= kMaxDepth);
+    for (std::size_t count = get_up_to(rest_.size()); count > 0; --count) get(values.emplace_back());
+    values.shrink_to_fit();
+    --depth_;
   }
   template <typename... Cases>
   void get(std::variant<Cases...>& variant) {
@@ -205,26 +208,32 @@ class Reader {
   }
 
   std::span<const std::byte> rest_;
+  int depth_ = 0;
   std::vector<Expr> expressions_;
   std::vector<std::shared_ptr<const Program>> programs_{nullptr};
 };
 
-std::vector<std::byte> write(const Program& program, bool labels) {
+Bytes write(const Program& program, bool labels) {
   Writer writer(labels);
   writer(program);
-  return std::move(writer).finish();
+  return Bytes::own(std::move(writer).finish());
 }
 
 }  // namespace
 
-Bytes encode(const Program& program) { return Bytes::own(write(program, /*labels=*/true)); }
+Bytes encode(const Program& program) { return write(program, /*labels=*/true); }
 
-Program decode_program(std::span<const std::byte> bytes) {
+Program decode_program(std::span<const std::byte> bytes, std::size_t weights) {
   Program program;
-  Reader{bytes}(program);
+  try {
+    Reader{bytes}(program);
+  } catch (const protozero::exception&) {
+    expect(false);
+  }
+  check_references(program, weights);
   return program;
 }
 
-Digest digest_of_behaviour(const Program& program) { return digest_of(write(program, /*labels=*/false)); }
+Digest digest_of_behaviour(const Program& program) { return digest_of(write(program, /*labels=*/false).span()); }
 
 }  // namespace snugrt::engine

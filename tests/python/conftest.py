@@ -12,6 +12,12 @@ import pytest
 import snugrt
 
 REPOSITORY = Path(__file__).parents[2]
+SANITIZED = "libclang_rt" in os.environ.get("LD_PRELOAD", "")
+
+
+def pytest_runtest_setup(item):
+    if SANITIZED and (mark := item.get_closest_marker("unsanitized")):
+        pytest.skip(f"under a sanitizer: {mark.args[0]}")
 
 
 def _has_gpu():
@@ -40,11 +46,12 @@ def _private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def executable():
-    """Finds a program: installed with the package, or else in the build folder or on the PATH."""
-    folders = [sysconfig.get_path("scripts"), str(REPOSITORY / "build/dev/bin"), os.environ["PATH"]]
+    """Finds a program: built or installed with the package, or else in `build/dev` or on the PATH."""
+    folders = [Path(snugrt.__file__).parents[2] / "bin", sysconfig.get_path("scripts")]
+    folders += [REPOSITORY / "build/dev/bin", os.environ["PATH"]]
 
     def find(name):
-        return shutil.which(name, path=os.pathsep.join(folders)) or pytest.fail(
+        return shutil.which(name, path=os.pathsep.join(map(str, folders))) or pytest.fail(
             f"build {name} first"
         )
 

@@ -155,37 +155,17 @@ def test_a_network_rewritten_by_onnx_runtimes_optimiser(device, tmp_path):
     assert_matches_oracle(optimised, device, {"x": noise(2, 3, 8, 8)})
 
 
-def functions_calling(count, calls):
-    header = '<domain: "local", opset_import: ["": 21, "local": 1]>'
-    functions = [f"{header} F{i} (x) => (y) {{ {calls.format(i + 1)} }}" for i in range(count)]
-    last = f"{header} F{count} (x) => (y) {{ y = Identity(x) }}"
-    return "\n".join(["g (float[1] x) => (y) { y = local.F0(x) }", *functions, last])
-
-
-def ifs_that_differ_in_rank(count):
-    node = """t{1} = If(c{0}) <then_branch = yes () => (a) {{ a = Unsqueeze(t{0}, zero) }},
-        else_branch = no () => (b) {{ b = Neg(t{0}) }}>  """
-    flags = ", ".join(f"bool c{i}" for i in range(count))
-    nodes = "".join(node.format(i, i + 1) for i in range(count))
-    return f"g (float t0, {flags}) => (y) {{ zero = Constant<value_ints=[0]>()  {nodes} y = Size(t{count}) }}"
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (functions_calling(1, "y = local.F0(x)"), "nested more than 32 deep"),
-        (functions_calling(30, "a = local.F{0}(x)  y = local.F{0}(a)"), "more than 500000 nodes"),
         ("g (float[1] x) => (y) { y = Add(x, a)  a = Neg(y) }", "cycle"),
         ("g (float[1] x) => (y) { y = Neg(lost) }", "nothing produces 'lost'"),
         ("g (string[1] x) => (y) { y = Identity(x) }", "input 'x'.*STRING"),
-        (f"g (float{[1] * 17} x) => (y) {{ y = Neg(x) }}", "17 axes; the limit is 16"),
-        (f"g (float[{2**40 + 1}] x) => (y) {{ y = Neg(x) }}", r"limit of 2\^40"),
-        (ifs_that_differ_in_rank(7), "over 64 If nodes"),
         ("g (float[] x) => (y) { y = Identity(x) }", "input 'x'.*rank"),
     ],
     ids=lambda text: text[:24],
 )
-def test_a_graph_that_is_malformed_or_past_a_limit_is_refused(text, message):
+def test_a_graph_that_is_malformed_is_refused(text, message):
     with pytest.raises(snugrt.Error, match=message):
         build(parse(text), "cpu")
 

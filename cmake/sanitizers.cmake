@@ -1,0 +1,40 @@
+# Builds with Clang's sanitizers, for the `asan` and `tsan` presets.
+
+# The runtime is a shared library, so that Python can preload it.
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libclang_rt.asan-x86_64.so OUTPUT_VARIABLE runtime
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+cmake_path(GET runtime PARENT_PATH sanitizer_runtimes)
+add_compile_options(-fsanitize=${SNUGRT_SANITIZE})
+add_link_options(-fsanitize=${SNUGRT_SANITIZE} -shared-libsan LINKER:-rpath,${sanitizer_runtimes})
+
+# Parsing these would be half of the build's time.
+set(common_headers <algorithm> <array> <atomic> <charconv> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex>
+                   <numeric> <optional> <set> <span> <string> <thread> <unordered_map> <variant> <vector> <fmt/core.h>)
+
+# The targets must have the same options.
+function(snugrt_share_headers first)
+  target_precompile_headers(${first} PRIVATE ${common_headers})
+  foreach(target IN LISTS ARGN)
+    target_precompile_headers(${target} REUSE_FROM ${first})
+  endforeach()
+endfunction()
+
+# Call it once the product's targets exist.
+function(snugrt_instrument)
+  set(readers snugrt_sym snugrt_base snugrt_ir snugrt_ops snugrt_import snugrt_engine snugrt_api)
+  get_property(others GLOBAL PROPERTY snugrt_components)
+  list(REMOVE_ITEM others ${readers} snugrt_memory)
+  snugrt_share_headers(${readers})
+  snugrt_share_headers(snugrt_memory ${others})
+  snugrt_share_headers(snugrt_server)
+  target_precompile_headers(snugrt_cli PRIVATE ${common_headers} <CLI/CLI.hpp> <nlohmann/json.hpp>)
+  if(SNUGRT_FUZZ)
+    foreach(target IN LISTS readers ITEMS snugrt_server)
+      target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
+    endforeach()
+  endif()
+
+  # Optimising the instrumented kernels any further takes minutes.
+  file(GLOB_RECURSE kernels src/cpu/run/*.cc)
+  set_source_files_properties(${kernels} DIRECTORY src/cpu PROPERTIES COMPILE_OPTIONS "")
+endfunction()

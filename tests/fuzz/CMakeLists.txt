@@ -1,0 +1,31 @@
+# A libFuzzer program for each reader, in the `asan` preset. Other builds only compile them, which lets the lint run.
+
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM reader)
+  if(reader STREQUAL "requests" AND NOT SNUGRT_BUILD_SERVER)
+    continue()
+  elseif(SNUGRT_FUZZ)
+    add_executable(fuzz_${reader} ${source})
+    target_compile_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
+    target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${reader} OBJECT ${source})
+  endif()
+  target_link_libraries(fuzz_${reader} PRIVATE snugrt_internal)
+endforeach()
+
+set(cli ${PROJECT_SOURCE_DIR}/apps/cli)
+target_include_directories(fuzz_npy PRIVATE ${cli})
+if(SNUGRT_FUZZ)
+  target_sources(fuzz_npy PRIVATE ${cli}/npy.cc ${cli}/files.cc ${cli}/signals.cc)
+endif()
+
+if(TARGET fuzz_requests)
+  target_include_directories(fuzz_requests PRIVATE ${PROJECT_SOURCE_DIR}/apps/server
+                                                   $<TARGET_PROPERTY:snugrt_server,INCLUDE_DIRECTORIES>)
+  target_compile_options(fuzz_requests PRIVATE ${server_libraries_CFLAGS_OTHER})
+  if(SNUGRT_FUZZ)
+    target_link_libraries(fuzz_requests PRIVATE $<TARGET_OBJECTS:snugrt_server> ${server_libraries_LINK_LIBRARIES})
+  endif()
+endif()

@@ -14,6 +14,7 @@ import numpy as np
 from bench.measure import MIB, Footprint, median_seconds, sampling
 from bench.models import Shape
 from bench.processes import Process, export_all, side_by_side
+from bench.scaling import save_with_weights
 from bench.table import print_table, verdict
 from bench.workloads import WORKLOADS, Workload
 
@@ -64,7 +65,6 @@ LAYERS = 64
 
 
 def _write_layers(path: Path, width: int, dtype: str) -> None:
-    """The weights go to a file beside the model, one at a time."""
     import onnx.parser
 
     tensor = f"{'float' if dtype == 'float32' else dtype}[rows, {width}]"
@@ -73,17 +73,7 @@ def _write_layers(path: Path, width: int, dtype: str) -> None:
         <ir_version: 9, opset_import: ["": 20]>
         layers ({tensor} h0) => ({tensor} h{LAYERS}) {{ {" ".join(nodes)} }}""")
     weight = (np.random.default_rng(0).standard_normal((width, width)) / width**0.5).astype(dtype)
-    data_type = onnx.helper.np_dtype_to_tensor_dtype(weight.dtype)
-    with path.with_name("weights").open("wb") as file:
-        for i in range(LAYERS):
-            stored = model.graph.initializer.add(
-                name=f"w{i}", dims=weight.shape, data_type=data_type
-            )
-            stored.data_location = onnx.TensorProto.EXTERNAL
-            stored.external_data.add(key="location", value="weights")
-            stored.external_data.add(key="offset", value=str(file.tell()))
-            file.writelines((weight[i:].data, weight[:i].data))
-    onnx.save(model, path)
+    save_with_weights(model, path, (np.roll(weight, -i, axis=0) for i in range(LAYERS)))
 
 
 def _build_large(path: Path, device: str) -> Iterator[list[str]]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import resource
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bench.measure import MIB, Footprint
 from bench.processes import Process
@@ -19,8 +21,24 @@ NODES_IN_A_BLOCK = 5
 SIZES = [(5_000, 16), (50_000, 16), (100, 1_136), (100, 3_592)]
 
 
+def save_with_weights(model: Any, path: Path, weights: Iterable[NDArray[Any]]) -> None:
+    """The weights, named w0, w1 and so on, go to a file beside the model, one at a time."""
+    import onnx
+
+    with path.with_name("weights").open("wb") as file:
+        for i, weight in enumerate(weights):
+            data_type = onnx.helper.np_dtype_to_tensor_dtype(weight.dtype)
+            stored = model.graph.initializer.add(
+                name=f"w{i}", dims=weight.shape, data_type=data_type
+            )
+            stored.data_location = onnx.TensorProto.EXTERNAL
+            stored.external_data.add(key="location", value="weights")
+            stored.external_data.add(key="offset", value=str(file.tell()))
+            file.write(weight.data)
+    onnx.save(model, path)
+
+
 def _write_blocks(path: Path, nodes: int, width: int) -> None:
-    """Residual blocks, each with a weight of its own in a file beside the model."""
     import onnx.parser
 
     blocks = nodes // NODES_IN_A_BLOCK
@@ -33,17 +51,7 @@ def _write_blocks(path: Path, nodes: int, width: int) -> None:
         <ir_version: 9, opset_import: ["": 20]>
         blocks (float[rows, {width}] h0) => (float[rows, {width}] h{blocks}) {{ {text} }}""")
     weight = np.random.default_rng(0).standard_normal((width, width), np.float32)
-    with path.with_name("weights").open("wb") as file:
-        for i in range(blocks):
-            stored = model.graph.initializer.add(
-                name=f"w{i}", dims=weight.shape, data_type=onnx.TensorProto.FLOAT
-            )
-            stored.data_location = onnx.TensorProto.EXTERNAL
-            stored.external_data.add(key="location", value="weights")
-            stored.external_data.add(key="offset", value=str(file.tell()))
-            weight[0, 0] = i  # Equal weights would be shared.
-            file.write(weight.data)
-    onnx.save(model, path)
+    save_with_weights(model, path, (weight + i for i in range(blocks)))  # Equal ones are shared.
 
 
 def _build(path: Path, device: str) -> Iterator[tuple[float, float, float]]:

@@ -25,6 +25,7 @@ from bench.models import Model
 from bench.processes import Process, export_all, side_by_side
 from bench.refit import cache_and_refit
 from bench.saved_engines import saved_engines
+from bench.scaling import build_scaling
 from bench.table import print_table
 from bench.workloads import WORKLOADS
 
@@ -256,6 +257,7 @@ SCENARIOS: dict[str, Callable[[str, int], None]] = {
     "generation": generation.speed,
     "interfaces": interfaces.interfaces,
     "large-build": memory_rules.large_build,
+    "build-scaling": build_scaling,
     "plan-accuracy": memory_rules.plan_accuracy,
     "streaming": memory_rules.streaming,
     "compiled-generation": generation.beside_compiled,

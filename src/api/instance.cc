@@ -39,7 +39,8 @@ Instance::Instance(Built built, const LoadOptions& options, runtime::ManagedDevi
     : image_(std::move(built.image)),
       name_(options.name),
       miss_reason_(std::move(built.miss_reason)),
-      program_(std::make_shared<engine::Program>(engine::decode_program(std::exchange(image_.program, {}).span()))),
+      program_(std::make_shared<engine::Program>(
+          engine::decode_program(std::exchange(image_.program, {}).span(), image_.weights.size()))),
       device_(device),
       streaming_(choose_streaming(options)),
       constants_(constants_for(image_.weights)) {

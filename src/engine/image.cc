@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <cstring>
-#include <filesystem>
 
 #include "base/arithmetic.h"
 #include "base/dense_bytes.h"
@@ -186,13 +185,9 @@ Image read_image(const std::string& path) {
 }
 
 void write_image(const std::string& path, const Image& image, bool with_weights, bool durable) {
-  std::error_code missing;
-  // The rename would put a plain file in the place of a device or a pipe.
-  check(!std::filesystem::is_other(path, missing), "cannot write '{}': it is not a regular file", path);
   const Bytes manifest = manifest_of(image, with_weights);
   const Header header{.manifest_bytes = manifest.size(), .manifest_digest = digest_of_contents(manifest)};
-  const bool is_link = std::filesystem::is_symlink(path, missing) && std::filesystem::exists(path, missing);
-  AtomicFile file(is_link ? std::filesystem::canonical(path).string() : path);
+  AtomicFile file(path);
   file.write(0, std::as_bytes(std::span(&header, 1)));
   std::size_t end = sizeof header;
   const auto append = [&](const Bytes& section) {

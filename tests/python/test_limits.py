@@ -1,5 +1,6 @@
 """Input past each limit of docs/onnx.md is refused, by a process with little memory and time."""
 
+import json
 import subprocess
 
 import onnx
@@ -85,11 +86,18 @@ PAST_LIMITS = {
         lambda: f"g (float{[1] * 17} x) => (y) {{ y = Neg(x) }}",
         "17 axes; the limit is 16",
     ),
-    "rank of a result": (lambda: chain("Unsqueeze({}, zero)", 1000), "16"),
+    "rank of a result": (lambda: chain("Unsqueeze({}, zero)", 1000), "the limit is 16"),
     "extent": (lambda: f"g (float[{2**40 + 1}] x) => (y) {{ y = Neg(x) }}", "limit of 2^40"),
     "nested functions": (lambda: functions_calling(1, "y = local.F0(x)"), "more than 32 deep"),
     "nested graphs": (lambda: nested_graphs(10_000), "more than 32 deep"),
-    "records": (lambda: with_graph(field(1, b"") * 4_000_001), "more than 4000000 nodes"),
+    "nodes": (lambda: with_graph(field(1, b"") * 10**7), "more than 1000000 nodes"),
+    "attributes": (lambda: with_graph(field(1, field(5, b"") * 10**7)), "more than 1000000 nodes"),
+    "names": (lambda: with_graph(field(1, field(1, b"") * 10**7)), "more than 4000000 names"),
+    "size of a constant": (lambda: filled([2**40, 2**40], "y = Neg(c)"), "not fit in 64 bits"),
+    "constant as a shape": (
+        lambda: filled([2**30], "s = Cast<to=7>(c)  y = ConstantOfShape(s)"),
+        "must have a fixed, short length",
+    ),
     "inlined nodes": (
         lambda: functions_calling(30, "a = local.F{0}(x)  y = local.F{0}(a)"),
         "more than 500000 nodes",
@@ -103,3 +111,13 @@ PAST_LIMITS = {
 def test_a_model_past_a_limit_is_refused(limit, capped):
     make_model, message = PAST_LIMITS[limit]
     assert message in capped("plan", make_model(), status=1)
+
+
+@pytest.mark.parametrize(("side", "folded"), [(2048, True), (2049, False), (2**18, False)])
+def test_a_constant_is_folded_only_up_to_16_mib(side, folded, capped):
+    plan = json.loads(capped("plan", filled([side, side], "y = MatMul(c, c)"), "--json", status=0))
+    assert plan["weights_bytes"] == (16 << 20 if folded else 0)
+
+
+def test_a_constant_too_large_for_memory_is_refused_before_it_is_computed(capped):
+    assert "needs 4.0 TiB" in capped("run", filled([2**40], "y = Neg(c)"), "--output=.", status=3)

@@ -9,8 +9,10 @@ inline constexpr std::int64_t kNewestOpset = 28;
 
 /// Subgraphs and function calls within one another.
 inline constexpr int kMaxNesting = 32;
-/// Nodes, tensors, names and attributes in a file.
-inline constexpr std::int64_t kMaxRecords = 4'000'000;
+/// Nodes, tensors, attributes, functions, and graphs' inputs and outputs in a file.
+inline constexpr std::int64_t kMaxRecords = 1'000'000;
+/// Nodes' inputs and outputs, strings and declared extents in a file.
+inline constexpr std::int64_t kMaxNames = 4'000'000;
 /// Nodes, once functions are inlined and loops unrolled.
 inline constexpr std::int64_t kMaxExpandedNodes = 500'000;
 /// Copies of the rest of a graph, made for If nodes whose branches differ in rank.

@@ -40,12 +40,18 @@ class ModelReader {
  private:
   // A few bytes of file can describe a far larger record in memory.
   void count_record() {
-    check(++records_ <= kMaxRecords, "it has more than {} nodes, tensors, names and attributes", kMaxRecords);
+    check(++records_ <= kMaxRecords, "it has more than {} nodes, tensors and attributes", kMaxRecords);
   }
+  void count_name() { check(++names_ <= kMaxNames, "it has more than {} names and extents", kMaxNames); }
 
   std::string name(Message& message) {
-    count_record();
+    count_name();
     return message.string();
+  }
+
+  ValueInfo parameter(Message& message) {
+    count_record();
+    return {.name = message.string()};
   }
 
   Tensor tensor(Message message) {
@@ -73,8 +79,8 @@ class ModelReader {
     while (message.next()) {
       switch (message.field()) {
         case 1: function.name = message.string(); break;
-        case 4: function.body.inputs.push_back({.name = name(message)}); break;
-        case 5: function.body.outputs.push_back({.name = name(message)}); break;
+        case 4: function.body.inputs.push_back(parameter(message)); break;
+        case 5: function.body.outputs.push_back(parameter(message)); break;
         case 7: function.body.nodes.push_back(node(message.message(), 0)); break;
         case 9: opset(message.message(), function.opsets); break;
         case 10: function.domain = canonical_domain(message.string()); break;
@@ -206,7 +212,7 @@ class ModelReader {
   }
 
   Dimension dimension(Message message) {
-    count_record();
+    count_name();
     Dimension dimension;
     while (message.next()) {
       switch (message.field()) {
@@ -220,6 +226,7 @@ class ModelReader {
 
   TensorReader tensors_;
   std::int64_t records_ = 0;
+  std::int64_t names_ = 0;
 };
 
 struct Signature {

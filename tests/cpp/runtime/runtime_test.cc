@@ -40,7 +40,7 @@ engine::Program chain_program() {
     program.steps.push_back({engine::Launch{.buffers = {{from}, {4 + layer}, {to, true}}, .parameters = {n}}});
     from = to;
   }
-  return engine::decode_program(engine::encode(program).span());
+  return engine::decode_program(engine::encode(program).span(), program.constants.size());
 }
 
 struct Chain {
@@ -151,7 +151,7 @@ engine::Program two_by_two_program() {
                                             {BufferKind::Output, 1, n * 4}},
                                 .steps = {{engine::Launch{.buffers = {{0}, {1}, {2, true}}, .parameters = {n}}},
                                           {engine::Launch{.buffers = {{2}, {0}, {3, true}}, .parameters = {n}}}}};
-  return engine::decode_program(engine::encode(program).span());
+  return engine::decode_program(engine::encode(program).span(), program.constants.size());
 }
 
 TEST(Executor, SmallHostTensorsGoInOneCopyEachWay) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
@@ -9,35 +7,12 @@
 
 namespace snugrt::cuda {
 
-/// The driver's description of a chain of kernels. It has to outlive the graphs made from it, as their updates name its
-/// nodes, so graphs that differ only in parameters share one. It is built node by node and not captured, since a
-/// capture restricts what other threads may do meanwhile. Thread-safe.
-class GraphOutline {
- public:
-  /// In the current context. With `dependent`, each kernel may start while the one before it still runs.
-  GraphOutline(std::span<const BoundLaunch> launches, bool dependent);
-  ~GraphOutline();
-  GraphOutline(const GraphOutline&) = delete;
-  GraphOutline& operator=(const GraphOutline&) = delete;
-
- private:
-  friend class Graph;
-
-  GraphOutline() = default;
-
-  CUcontext context_ = nullptr;
-  CUgraph graph_ = nullptr;
-  std::vector<CUgraphNode> nodes_;  ///< Null for an empty launch.
-  std::mutex mutex_;                ///< The driver does not guard a graph's nodes.
-};
-
-/// Launches, in order, as a CUDA graph of the current context.
+/// Launches, in order, as a CUDA graph of the current context. It is built node by node and not captured, since a
+/// capture restricts what other threads may do meanwhile.
 class Graph {
  public:
-  /// The launches have the kernels of the outline's, and are empty where those were.
-  Graph(std::shared_ptr<GraphOutline> outline, std::span<const BoundLaunch> launches);
-  Graph(std::span<const BoundLaunch> launches, bool dependent)
-      : Graph(std::make_shared<GraphOutline>(launches, dependent), launches) {}
+  /// With `dependent`, each kernel may start while the one before it still runs.
+  Graph(std::span<const BoundLaunch> launches, bool dependent);
   ~Graph();
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
@@ -49,8 +24,12 @@ class Graph {
   void replay(CUstream stream) const;
 
  private:
-  const std::shared_ptr<GraphOutline> outline_;
-  CUgraphExec executable_ = nullptr;  ///< Null if every launch is empty.
+  Graph() = default;
+
+  CUcontext context_ = nullptr;
+  CUgraph graph_ = nullptr;  ///< Kept because updates name its nodes.
+  CUgraphExec executable_ = nullptr;
+  std::vector<CUgraphNode> nodes_;  ///< Null for an empty launch.
 };
 
 }  // namespace snugrt::cuda

@@ -34,7 +34,10 @@ function(snugrt_instrument)
     endforeach()
   endif()
 
-  # Optimising the instrumented kernels any further takes minutes.
-  file(GLOB_RECURSE kernels src/cpu/run/*.cc)
+  # Unrolled kernels take minutes to compile at a higher level, or with the checks that AddressSanitizer repeats.
+  file(GLOB kernels src/cpu/run/*.cc)
+  file(GLOB vector_kernels src/cpu/run/simd/*.cc)
   set_source_files_properties(${kernels} DIRECTORY src/cpu PROPERTIES COMPILE_OPTIONS "")
+  set_source_files_properties(${vector_kernels} DIRECTORY src/cpu PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
+                              "-O1;-fno-sanitize=null,object-size,pointer-overflow;-fno-sanitize-address-use-after-scope")
 endfunction()

@@ -26,12 +26,8 @@ BUILT_CASES = Path(__file__).parents[2] / f"build/onnx-{onnx.__version__}-node-t
 
 
 class Outcome(NamedTuple):
-    status: str  # passed, refused, inexact, random, wrong or crashed
+    status: str  # passed, refused, misrounded, random, wrong or crashed
     detail: str = ""
-
-
-class InexactError(AssertionError):
-    """An element misses its own tolerance, but not that of the tensor's largest. It is no pass."""
 
 
 def load_cases():
@@ -65,20 +61,32 @@ def assert_same(actual, expected, rtol, atol):
         return
     if expected.dtype.name == "bfloat16":
         rtol = max(rtol, 2**-6)
-    actual, expected = actual.astype(float), expected.astype(float)
-    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    np.testing.assert_allclose(actual, expected, rtol, atol + rtol * largest)
-    try:
-        np.testing.assert_allclose(actual, expected, rtol, atol)
-    except AssertionError as error:
-        raise InexactError(error) from None
+    np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol, atol)
 
 
-def assert_coin_tosses(actual, expected):
-    """All that can be asked of Bernoulli draws, which may also match by chance."""
-    for drawn, example in zip(actual, expected, strict=True):
-        assert (drawn.dtype, drawn.shape) == (example.dtype, example.shape), "another type or shape"
-        assert np.isin(drawn, (0, 1)).all(), "values other than 0 and 1"
+def check_draws(model, inputs, example, run):
+    """The specification fixes no draw, even for a seed, but it does fix their distribution."""
+    (chances,) = inputs
+    count = 20_000
+    for port in (*model.graph.input, *model.graph.output):
+        port.type.tensor_type.shape.dim[0].dim_value = count * len(chances)
+    (drawn,) = run(model, [np.tile(chances, count)])
+    assert drawn.dtype == example[0].dtype and np.isin(drawn, (0, 1)).all(), "not a coin's tosses"
+    # ONNX's own expansion of the operator compares the wrong way round, and is run as it stands.
+    ones = 1 - chances if len(model.graph.node) > 1 else chances
+    six_deviations = 6 * 0.5 / count**0.5
+    np.testing.assert_allclose(drawn.reshape(count, -1).mean(0), ones, 0, six_deviations)
+    return Outcome("random")
+
+
+def check_inverse_dft(actual, inputs, expected, rtol, atol):
+    """The exact transform must fail the case, and the outputs must pass against it instead."""
+    planes = inputs[0].astype(float)
+    exact = np.fft.ifft(planes[..., 0] + 1j * planes[..., 1], axis=1)
+    exact = np.stack([exact.real, exact.imag], -1).astype(expected[0].dtype)
+    assert not np.allclose(exact, expected[0], rtol, atol), "the exact answer passes this case"
+    assert_same(actual, [exact], rtol, atol)
+    return Outcome("misrounded")
 
 
 def as_given(model, inputs):
@@ -115,22 +123,26 @@ FORMS = {"given": as_given, "symbolic": with_named_extents, "weights": with_weig
 def run_case(case, device, form="given"):
     import snugrt.backend
 
-    model, data_sets, rtol, atol = case
+    serialized, data_sets, rtol, atol = case
     options = {"precision": "fp32", "cache": False, "tuning_seconds": 0}
+
+    def run(model, given):
+        inputs = FORMS[form](model, list(given))
+        return snugrt.backend.prepare(model, device, **options).run(inputs)
+
     try:
         for given, expected in data_sets:
-            changed = onnx.load_from_string(model)
-            inputs = FORMS[form](changed, list(given))
-            outputs = snugrt.backend.prepare(changed, device, **options).run(inputs)
-            if changed.graph.name.startswith("test_bernoulli"):
-                assert_coin_tosses(outputs, expected)
-                return Outcome("random")
+            model = onnx.load_from_string(serialized)
+            if model.graph.name.startswith("test_bernoulli"):
+                return check_draws(model, given, expected, run)
+            outputs = run(model, given)
+            if model.graph.name.startswith("test_dft_inverse"):
+                return check_inverse_dft(outputs, given, expected, rtol, atol)
             assert_same(outputs, expected, rtol, atol)
     except snugrt.Error as error:
         return Outcome("crashed" if "internal error" in str(error) else "refused", str(error))
     except AssertionError as error:
-        status = "inexact" if isinstance(error, InexactError) else "wrong"
-        return Outcome(status, " ".join(str(error).split()))
+        return Outcome("wrong", " ".join(str(error).split()))
     return Outcome("passed")
 
 

@@ -1,6 +1,6 @@
 """Checks and times models of many kinds, unedited, beside ONNX Runtime on the CPU.
 
-python -m bench.zoo [--device cuda] [--small] [NAME...]
+python -m bench.zoo [--device cuda] [--small] [--check] [NAME...]
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import functools
 import os
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -17,10 +18,14 @@ from typing import Any
 
 import numpy as np
 
+from bench import zoo_reference
 from bench.measure import median_seconds, relative_error
-from bench.models import Arrays, Model, cache_folder
+from bench.models import SIGNATURES, Arrays, Model, Shape, cache_folder
 from bench.runners import onnxruntime_session
 from bench.table import print_table
+
+TOLERANCE = 1e-4
+ROUNDS = 3
 
 
 def _noise(*shape: int) -> Any:
@@ -37,8 +42,12 @@ def _text(batch: int, length: int) -> Arrays:
     return inputs
 
 
+def _inputs_of(name: str, *shapes: Shape) -> list[Arrays]:
+    return [Model(name).inputs(shape) for shape in shapes]
+
+
 def _sentences() -> list[Arrays]:
-    return [Model("minilm").inputs(shape) for shape in ((1, 128), (3, 17))]
+    return _inputs_of("minilm", (1, 128), (3, 17))
 
 
 def _decoder_step(steps: int, past: int) -> Arrays:
@@ -74,7 +83,8 @@ class Entry:
     """Sets of inputs for one engine. The first is exported with, and timed."""
     downloaded: bool = False
     """It has no small form."""
-    tolerance: float = 1e-4
+    rounds: bool = False
+    """It rounds its activations to 8 bits."""
 
 
 ZOO = {
@@ -90,16 +100,23 @@ ZOO = {
     "unet": Entry(lambda: [_denoising(2, 32), _denoising(1, 16)]),
     "vae": Entry(lambda: _images((1, 3, 64, 96), (1, 3, 32, 32))),
     "lstm_recogniser": Entry(lambda: _images((1, 1, 32, 400), (3, 1, 32, 52))),
-    # A last-bit difference before a rounding to 8 bits moves a value by a whole step.
-    "minilm_int8": Entry(_sentences, downloaded=True, tolerance=0.1),
+    "minilm_int8": Entry(_sentences, downloaded=True, rounds=True),
+    "resnet50_qdq": Entry(
+        lambda: _inputs_of("resnet50", (1, 3, 224, 224), (2, 3, 224, 224)), rounds=True
+    ),
     "minilm_int4": Entry(_sentences, downloaded=True),
     "minilm_fused": Entry(_sentences, downloaded=True),
 }
 
+ALL = {n: Entry(functools.partial(_inputs_of, n, s.shape)) for n, s in SIGNATURES.items()} | ZOO
+"""With the models of the main benchmark, so that one mean covers them all."""
+
 
 def onnx_file(name: str, small: bool = False) -> Path:
     """Made first if it is not in the cache."""
-    path = cache_folder() / f"{name}{'-small' if small else ''}.onnx"
+    if name in SIGNATURES:
+        return Model(name).onnx()
+    path = cache_folder() / f"{name}{'-small' if small and not ZOO[name].downloaded else ''}.onnx"
     if not path.exists():
         import torch  # A warm cache does not need it.
 
@@ -118,17 +135,20 @@ def _error(actual: Iterable[Any], expected: Iterable[Any]) -> float:
     return relative_error(*zip(*pairs, strict=True)) if pairs else 0.0
 
 
-def largest_error(name: str, engine: Any, path: Path) -> float:
+def check(name: str, path: Path, device: str, precision: str | None) -> float:
     """The largest relative L2 error against ONNX Runtime, over all outputs and sets of inputs."""
-    import onnxruntime
+    import snugrt
 
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    # Without this its 8-bit sums saturate on processors that lack VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    errors = [_error(engine.run(x).values(), session.run(None, x)) for x in ZOO[name].inputs()]
-    return float(np.max(errors))
+    build = functools.partial(snugrt.compile, device=device, precision=precision)
+    engine = build(path)
+    entry = ALL[name]
+    reference = (
+        zoo_reference.WithOurTies(path, build) if entry.rounds else zoo_reference.plain(path)
+    )
+    error = np.max([_error(engine.run(x).values(), reference(x)) for x in entry.inputs()])
+    if not error < TOLERANCE:
+        raise ValueError(f"the relative error is {error:.1e}")
+    return float(error)
 
 
 def _seconds(call: Callable[[], object]) -> float:
@@ -137,49 +157,88 @@ def _seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def measure(name: str, device: str, small: bool, seconds: float) -> list[str]:
+def _medians_in_turn(calls: list[Callable[[], object]], seconds: float) -> list[float]:
+    """They take turns, so that a busy spell of the machine does not fall on one alone."""
+    samples: list[list[float]] = [[] for _ in calls]
+    for turn in range(ROUNDS):
+        for call, times in zip(calls, samples, strict=True):
+            time.sleep(0.1)  # Until the other's threads have stopped spinning.
+            if turn == 0:
+                call()
+            deadline = time.perf_counter() + seconds / ROUNDS
+            while time.perf_counter() < deadline:
+                times.append(_seconds(call))
+    return [statistics.median(times) for times in samples]
+
+
+def measure(name: str, path: Path, device: str, seconds: float) -> tuple[float, list[str]]:
+    """The speed-up over ONNX Runtime, and the table's cells."""
     import snugrt
 
-    path = onnx_file(name, small)
     start = time.perf_counter()
     engine = snugrt.compile(path, device, cache=False)
     build = time.perf_counter() - start
-    inputs, *others = ZOO[name].inputs()
-    ours = median_seconds(functools.partial(engine.run, inputs), seconds)
+    inputs, *others = ALL[name].inputs()
+    session = onnxruntime_session(path)
+    calls: list[Callable[[], object]] = [
+        lambda: engine.run(inputs),
+        lambda: session.run(None, inputs),
+    ]
+    ours, theirs = _medians_in_turn(calls, seconds)
     unseen = ""
     if others:
+        time.sleep(0.1)
         run = functools.partial(engine.run, others[0])
         unseen = f"{_seconds(run) / median_seconds(run, seconds / 10):.1f}"
+    times = [f"{ours * 1e3:.2f}", f"{theirs * 1e3:.2f}", f"{theirs / ours:.2f}x"]
+    return theirs / ours, [f"{build:.1f}", *times, unseen]
 
-    # By default a GPU may use TF32, which the tolerances are too tight for.
-    strict = engine if device == "cpu" else snugrt.compile(path, device, precision="fp32")
-    error = largest_error(name, strict, path)
-    if not error < ZOO[name].tolerance:
-        raise ValueError(f"the relative error is {error:.1e}")
-    theirs = median_seconds(functools.partial(onnxruntime_session(path).run, None, inputs), seconds)
-    times = [f"{ours * 1e3:.1f}", f"{theirs * 1e3:.1f}", f"{ours / theirs:.2f}"]
-    return [name, f"{error:.0e}", f"{build:.1f}", *times, unseen]
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=", ".join(ALL))
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--small", action="store_true", help="small seeded models; no downloads")
+    parser.add_argument("--check", action="store_true", help="check the outputs, and time nothing")
+    parser.add_argument("--seconds", type=float, default=1, help="to time each runtime for")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(ALL):
+        parser.error(f"no such model: {', '.join(sorted(unknown))}")
+    if not arguments.seconds > 0:
+        parser.error("--seconds must be positive")
+    if not arguments.names:
+        arguments.names = [n for n in ZOO if not ZOO[n].downloaded] if arguments.small else [*ALL]
+    return arguments
 
 
 def main() -> int:
     import snugrt
 
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=", ".join(ZOO))
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--small", action="store_true", help="small seeded models; no downloads")
-    parser.add_argument("--seconds", type=float, default=2, help="to time each runtime for")
-    arguments = parser.parse_args()
-    names = arguments.names or [n for n in ZOO if not (arguments.small and ZOO[n].downloaded)]
-    rows = []
-    for name in names:
+    arguments = parse_arguments()
+    # By default a GPU may use TF32, which the tolerance is too tight for.
+    precision = None if arguments.device == "cpu" else "fp32"
+    rows, speedups, failures = [], {}, 0
+    for name in arguments.names:
         try:
-            rows.append(measure(name, arguments.device, arguments.small, arguments.seconds))
-        except (snugrt.Error, ValueError) as error:
-            print(f"{name}: {error}", file=sys.stderr)
-    header = ["Model", "Error", "Build, s", "SnugRT, ms", "ONNX Runtime (CPU), ms", "Ratio"]
-    print_table([*header, "First call at a new shape / repeated"], rows)
-    return len(names) - len(rows)
+            path = onnx_file(name, arguments.small)
+            error = f"{check(name, path, arguments.device, precision):.0e}"
+            print(f"{name} matches ONNX Runtime, with an error of {error}", flush=True)
+            if not arguments.check:
+                speedups[name], cells = measure(name, path, arguments.device, arguments.seconds)
+                rows.append([name, error, *cells])
+        except (snugrt.Error, ValueError) as failure:
+            failures += 1
+            print(f"FAILED {name}: {failure}", flush=True)
+    if rows:
+        print()
+        header = ["Model", "Error", "Build, s", "SnugRT, ms", "ONNX Runtime (CPU), ms", "Speed-up"]
+        print_table([*header, "First call at a new shape / repeated"], rows)
+        mean = statistics.geometric_mean(speedups.values())
+        least, worst = min((speedup, name) for name, speedup in speedups.items())
+        print(
+            f"Geometric mean over {len(rows)} models: {mean:.2f}x. Lowest: {least:.2f}x ({worst})"
+        )
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

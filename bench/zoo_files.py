@@ -6,6 +6,7 @@ download.
 
 from __future__ import annotations
 
+import tempfile
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torchvision.models.resnet import Bottleneck, ResNet
 from torchvision.ops import nms
 
 from bench.models import Arrays, Model
@@ -211,6 +213,32 @@ def minilm_int8(path: Path, inputs: Arrays, small: bool) -> None:
     from onnxruntime.quantization import quantize_dynamic
 
     quantize_dynamic(Model("minilm").onnx().resolve(), path)
+
+
+def resnet50_qdq(path: Path, inputs: Arrays, small: bool) -> None:
+    from onnxruntime import quantization
+
+    class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
+        pending = iter([inputs])
+
+        def get_next(self) -> Arrays | None:
+            return next(self.pending, None)
+
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "floats.onnx") if small else Model("resnet50").onnx()
+        if small:
+            network = ResNet(Bottleneck, [2, 1, 1, 1], num_classes=10, width_per_group=16)
+            export(
+                Wrapper(network, lambda f, x: f(x)),
+                inputs,
+                source,
+                {"x": {0: "batch"}},
+                dynamo=False,
+            )
+        unsigned = quantization.QuantType.QUInt8
+        quantization.quantize_static(
+            source, path, Calibration(), per_channel=True, activation_type=unsigned
+        )
 
 
 def minilm_int4(path: Path, inputs: Arrays, small: bool) -> None:

@@ -18,9 +18,12 @@ LARGE = [pytest.param(name, False, id=name, marks=FULL_SIZE) for name in zoo.ZOO
 
 @pytest.mark.parametrize(("name", "small"), SMALL + LARGE)
 def test_matches_onnx_runtime(name, small, device):
-    path = zoo.onnx_file(name, small)
-    engine = snugrt.compile(path, device, precision="fp32")
-    assert zoo.largest_error(name, engine, path) < zoo.ZOO[name].tolerance
+    assert zoo.check(name, zoo.onnx_file(name, small), device, "fp32") < 1e-4
+
+
+def test_the_check_of_roundings_notices_an_error_far_below_one_step():
+    with pytest.raises(ValueError, match=r"layer\.0/attention.* lies 0\.5\d+ steps from its value"):
+        zoo.check("minilm_int8", zoo.onnx_file("minilm_int8"), "cpu", "fp16")
 
 
 @pytest.mark.parametrize(("name", "layers"), [("gpt2", 2), ("wav2vec2", 2), ("dinov2", 2)])

@@ -51,7 +51,7 @@ LAYERS: dict[str, list[str]] = {
 }
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
-OS_HEADER = re.compile(r"(sys|linux)/.*|(dlfcn|fcntl|malloc|sched|unistd)\.h")
+OS_HEADER = re.compile(r"(sys|linux)/.*|(dlfcn|fcntl|malloc|pthread|sched|unistd)\.h")
 GENERATED = re.compile(r"_generated\.(h|inc)$")
 SUFFIXES = {".h", ".cc", ".cuh", ".cu"}
 

@@ -1,5 +1,6 @@
 #include "base/cpus.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -23,5 +24,9 @@ int usable_cpus() {
 }
 
 int current_cpu() { return sched_getcpu(); }
+
+void name_this_thread(const char* name) { pthread_setname_np(pthread_self(), name); }
+
+void call_in_forked_child(void (*function)()) { pthread_atfork(nullptr, nullptr, function); }
 
 }  // namespace snugrt

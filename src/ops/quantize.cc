@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "ops/arithmetic.h"
 #include "ops/cast.h"
@@ -25,9 +26,6 @@ Value spread(Value parameter, Value x, const Quantization& quantization, DType d
   require_shape(parameter, with(x.shape(), axis, sym::ceil_div(x.dim(axis), block)), "the blocks' parameters");
   return reindex(parameter, x.shape(), [&](const Index& at) { return with(at, axis, at[axis] / block); });
 }
-
-/// The zero point of a symmetric quantisation.
-std::int64_t middle_of(DType dtype) { return is_signed_integer(dtype) ? 0 : std::int64_t{1} << (bit_width(dtype) - 1); }
 
 bool is_symmetric(Value x, Value zero_point) {
   const auto known = zero_point ? constant_integers(zero_point) : std::vector<std::int64_t>{0};
@@ -62,8 +60,8 @@ Value exact_sum(const Expr& depth, std::int64_t largest_term, bool divisible,
   const std::int64_t total = depth.constant().value_or(0);
   if (total == 0 || total > longest * (divisible ? kMaxRanges : 1)) return partial(DType::I32, 0, depth);
 
-  const std::int64_t ranges = (total + longest - 1) / longest;
-  const std::int64_t length = std::min(longest, ((total + ranges - 1) / ranges + 15) / 16 * 16);
+  const std::int64_t ranges = ceil_div(total, longest);
+  const std::int64_t length = std::min(longest, round_up(ceil_div(total, ranges), 16));
   Value sum;
   for (std::int64_t start = 0; start < total; start += length) {
     sum = plus_optional(convert(partial(DType::F32, start, std::min(length, total - start)), DType::I32), sum);
@@ -72,6 +70,8 @@ Value exact_sum(const Expr& depth, std::int64_t largest_term, bool divisible,
 }
 
 }  // namespace
+
+int middle_of(DType dtype) { return is_signed_integer(dtype) ? 0 : 1 << (bit_width(dtype) - 1); }
 
 Value dequantize(Value x, const Quantization& quantization, DType dtype) {
   // Exact for what is stored, so that only the product rounds.

@@ -17,6 +17,9 @@ struct Quantization {
   std::int64_t block_size = 0;
 };
 
+/// The zero point of a symmetric quantisation to an integer of at most 8 bits.
+int middle_of(DType dtype);
+
 Value dequantize(Value x, const Quantization& quantization, DType dtype);
 /// Rounds to nearest even. `precision` is the type of the quotient; `saturate` matters only for 8-bit floats.
 Value quantize(Value x, const Quantization& quantization, DType dtype, DType precision = DType::F32,

@@ -23,21 +23,25 @@ ValueId Addressing::combine(Opcode code, ir::Op op, ValueId a, ValueId b) {
   return assembler_.compute({.code = code, .type = DType::I64, .from = DType::I64, .op = op, .a = a, .b = b});
 }
 
+Addressing::Factors Addressing::split(const sym::Term& term) const {
+  Factors factors{term.coefficient};
+  for (const sym::AtomRef& factor : term.factors) {
+    if (is_scalar(Expr(factor))) {
+      factors.scalar *= Expr(factor);
+    } else {
+      factors.varying.push_back(factor);
+    }
+  }
+  return factors;
+}
+
 Address Addressing::address(const Expr& e) {
   Expr base = e.offset();
   Expr row_stride;
   Expr column_stride;
   Address result;
   for (const sym::Term& term : e.terms()) {
-    Expr coefficient = term.coefficient;
-    std::vector<const sym::Atom*> varying;
-    for (const sym::AtomRef& factor : term.factors) {
-      if (is_scalar(Expr(factor))) {
-        coefficient *= Expr(factor);
-      } else {
-        varying.push_back(factor.get());
-      }
-    }
+    const auto [coefficient, varying] = split(term);
     if (varying.empty() || (varying.size() == 1 && varying[0]->kind == AtomKind::Loop)) {
       base += sym::to_expr(term);
       if (!varying.empty()) (varying[0]->id == axes_.row ? row_stride : column_stride) += coefficient;
@@ -57,15 +61,10 @@ ValueId Addressing::term_lanes(const sym::Term& term) {
   const Expr whole = sym::to_expr(term);
   if (term.factors.size() == 1 && term.coefficient == 1) return lanes(whole);
   if (const auto known = lanes_.find(whole); known != lanes_.end()) return known->second;
-  Expr coefficient = term.coefficient;
+  const auto [coefficient, varying] = split(term);
   ValueId product = kNone;
-  for (const sym::AtomRef& factor : term.factors) {
-    if (is_scalar(Expr(factor))) {
-      coefficient *= Expr(factor);
-    } else {
-      product = combine(Opcode::Apply, ir::Op::Mul, product, lanes(Expr(factor)));
-    }
-  }
+  for (const sym::AtomRef& factor : varying)
+    product = combine(Opcode::Apply, ir::Op::Mul, product, lanes(Expr(factor)));
   if (coefficient != 1) product = combine(Opcode::Apply, ir::Op::Mul, product, lanes(coefficient));
   return lanes_[whole] = product;
 }

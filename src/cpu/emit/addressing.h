@@ -29,6 +29,12 @@ class Addressing {
   void forget() { lanes_.clear(); }
 
  private:
+  struct Factors {
+    Expr scalar;
+    std::vector<sym::AtomRef> varying;
+  };
+
+  Factors split(const sym::Term& term) const;
   bool is_scalar(const Expr& e) const;
   ValueId term_lanes(const sym::Term& term);
   ValueId atom_lanes(const sym::Atom& atom);

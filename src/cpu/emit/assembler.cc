@@ -7,6 +7,35 @@
 #include "sym/transform.h"
 
 namespace snugrt::cpu {
+namespace {
+
+/// The first of `links`, or one that does the work of the first few.
+Link take_link(std::span<const Link>& links, const Bytecode& code) {
+  std::size_t next = 0;
+  const auto take = [&](LinkCode wanted, ValueId* operand = nullptr) {
+    if (next == links.size() || links[next].code != wanted) return false;
+    if (operand != nullptr && code.instructions[links[next].operand].span != Span::Single) return false;
+    if (operand != nullptr) *operand = links[next].operand;
+    ++next;
+    return true;
+  };
+  Link link;
+  bool joined = false;
+  if (take(LinkCode::ToReal)) {
+    link.code = LinkCode::Dequantize;
+    take(LinkCode::Sub, &link.zero_point);
+    joined = take(LinkCode::Mul, &link.operand);
+  } else if (take(LinkCode::Div, &link.operand) && take(LinkCode::Round)) {
+    link.code = LinkCode::Quantize;
+    take(LinkCode::Add, &link.zero_point);
+    joined = take(LinkCode::AtLeast, &link.low) && take(LinkCode::AtMost, &link.high) && take(LinkCode::ToWhole);
+  }
+  if (!joined) link = links.front();
+  links = links.subspan(joined ? next : 1);
+  return link;
+}
+
+}  // namespace
 
 ScalarId Assembler::step(ScalarCode code, std::int32_t a, std::int32_t b, std::int32_t c) {
   const auto [entry, is_new] =
@@ -106,8 +135,8 @@ bool Assembler::can_extend(ValueId value, Span span) const {
   return value >= section && last.code == Opcode::Chain && (last.span | span) == last.span;
 }
 
-ValueId Assembler::chain(ValueId value, Link link, bool extends) {
-  Instruction result{.code = Opcode::Chain, .span = span(value) | span(link.operand), .a = value};
+ValueId Assembler::chain(ValueId value, Link link, DType type, bool extends) {
+  Instruction result{.code = Opcode::Chain, .span = span(value) | span(link.operand), .type = type, .a = value};
   if (extends) {
     take_links(result);
   } else {
@@ -134,9 +163,10 @@ Bytecode Assembler::finish(ValueId result) && {
   code_.result = result;
   for (Instruction& instruction : code_.instructions) {
     if (instruction.link_count == 0) continue;
-    const std::vector<Link>& links =
+    std::span<const Link> links =
         chains_[std::exchange(instruction.link, static_cast<std::int32_t>(code_.links.size()))];
-    code_.links.insert(code_.links.end(), links.begin(), links.end());
+    while (!links.empty()) code_.links.push_back(take_link(links, code_));
+    instruction.link_count = static_cast<std::int32_t>(code_.links.size()) - instruction.link;
   }
   return std::move(code_);
 }

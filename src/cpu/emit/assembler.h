@@ -29,8 +29,9 @@ class Assembler {
   ValueId compute(Instruction instruction);
   /// Whether `value` is a Chain that could go on to an operand of this span without doing its work more often.
   bool can_extend(ValueId value, Span span) const;
-  /// A Chain of `value` and `link`. With `extends`, it takes over the links of `value`, which nothing else may use.
-  ValueId chain(ValueId value, Link link, bool extends);
+  /// A Chain of `value` and `link` that gives `type`. With `extends`, it takes over the links of `value`, which nothing
+  /// else may use.
+  ValueId chain(ValueId value, Link link, DType type, bool extends);
   /// Moves the Chain that is the instruction's first operand into the instruction.
   void take_links(Instruction& instruction);
   /// `value` with a lane of its own at each point of `span`.

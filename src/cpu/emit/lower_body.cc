@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "cpu/emit/narrowing.h"
 #include "cpu/emit/padding.h"
 #include "sym/transform.h"
 
@@ -13,8 +14,11 @@ namespace {
 
 using ir::Reg;
 
-/// The link for a float operation. With `reversed`, the chain's value is the second operand.
-std::optional<LinkCode> link_for(ir::Op op, bool reversed, bool other_may_be_nan) {
+/// With `reversed`, the chain's value is the second operand.
+std::optional<LinkCode> link_for(ir::Op op, DType type, bool reversed, bool other_may_be_nan) {
+  if (type == DType::I32 && op == ir::Op::Add) return LinkCode::AddWhole;
+  if (type == DType::I32 && op == ir::Op::Sub && !reversed) return LinkCode::SubWhole;
+  if (type != DType::F32) return std::nullopt;
   switch (op) {
     case ir::Op::Add: return LinkCode::Add;
     case ir::Op::Sub: return reversed ? LinkCode::SubFrom : LinkCode::Sub;
@@ -37,7 +41,7 @@ std::optional<LinkCode> link_for(ir::Op op, bool reversed, bool other_may_be_nan
 class BodyLowering {
  public:
   BodyLowering(const ir::Body& body, BlockAxes axes, int first_inner, LaunchBuilder& launch)
-      : body_(body),
+      : body_(without_needless_narrowing(body)),
         fills_(merge_padding(body_)),
         launch_(launch),
         assembler_(launch),
@@ -147,8 +151,12 @@ class BodyLowering {
     return wide;
   }
 
-  ValueId stored_value(Reg reg, DType stored) {
-    if (assembler_[values_[reg]].type == stored && bit_width(stored) >= 8) return values_[reg];
+  bool is_held_as(Reg reg, DType stored) const {
+    return assembler_[values_[reg]].type == stored && bit_width(stored) >= 8;
+  }
+
+  ValueId narrowed(Reg reg, DType stored) {
+    if (is_held_as(reg, stored)) return values_[reg];
     const ValueId wide = value(reg);
     return stored == body_[reg].type ? wide : assembler_.convert(wide, body_[reg].type, stored);
   }
@@ -182,7 +190,8 @@ class BodyLowering {
 
   /// Whether `lanes`, the value of `reg`, is a chain that its one user may take over.
   bool ends_chain(Reg reg, ValueId lanes, Span span) const {
-    return uses_[reg] == 1 && body_[reg].code == ir::Code::Apply && assembler_.can_extend(lanes, span);
+    const bool owns_lanes = body_[reg].code == ir::Code::Apply || body_[reg].code == ir::Code::Convert;
+    return uses_[reg] == 1 && owns_lanes && assembler_.can_extend(lanes, span);
   }
 
   /// Widens the instruction's span to cover its index and guards.
@@ -194,7 +203,8 @@ class BodyLowering {
       instruction.span = instruction.span | addressing_.span(e);
       addresses.push_back(addressing_.address(e));
     }
-    if (instruction.code == Opcode::Store && ends_chain(source.args[0], instruction.a, instruction.span)) {
+    const bool stores_as_is = instruction.code == Opcode::Store && instruction.from == instruction.type;
+    if (stores_as_is && ends_chain(source.args[0], instruction.a, instruction.span)) {
       assembler_.take_links(instruction);
     } else if (instruction.a != kNone) {
       instruction.a = assembler_.broadcast(instruction.a, instruction.span);
@@ -218,12 +228,13 @@ class BodyLowering {
   ValueId lower_store(Reg reg) {
     const ir::Instruction& source = body_[reg];
     const Reg operand = source.args[0];
+    const bool copies = !source.combines && is_held_as(operand, source.stored);
     return add_access({.code = source.combines ? Opcode::Combine : Opcode::Store,
                        .span = placements_[reg].varying ? block_span_ : outer_span_,
                        .type = source.stored,
-                       .from = body_[operand].type,
+                       .from = copies ? source.stored : body_[operand].type,
                        .op = source.op,
-                       .a = source.combines ? value(operand) : stored_value(operand, source.stored),
+                       .a = copies ? values_[operand] : value(operand),
                        .target = launch_.buffer(launch_.argument(source.slot))},
                       source);
   }
@@ -249,12 +260,11 @@ class BodyLowering {
     const auto [a, b, c] = source.args;
     const ValueId x = value(a);
     const ValueId y = value(b);
-    if (source.type == DType::F32) {
-      const bool extends = ends_chain(a, x, assembler_.span(y));
-      const bool reversed = !extends && b >= 0 && ends_chain(b, y, assembler_.span(x));
-      if (const auto link = link_for(source.op, reversed, may_be_nan(reversed ? a : b))) {
-        return reversed ? assembler_.chain(y, {*link, x}, true) : assembler_.chain(x, {*link, y}, extends);
-      }
+    const bool extends = ends_chain(a, x, assembler_.span(y));
+    const bool reversed = !extends && b >= 0 && ends_chain(b, y, assembler_.span(x));
+    if (const auto link = link_for(source.op, source.type, reversed, may_be_nan(reversed ? a : b))) {
+      return reversed ? assembler_.chain(y, {*link, x}, source.type, true)
+                      : assembler_.chain(x, {*link, y}, source.type, extends);
     }
     return assembler_.compute({.code = Opcode::Apply,
                                .type = source.type,
@@ -263,6 +273,14 @@ class BodyLowering {
                                .a = x,
                                .b = y,
                                .c = value(c)});
+  }
+
+  ValueId lower_convert(Reg operand, DType to) {
+    const ValueId x = value(operand);
+    const DType from = body_[operand].type;
+    if (size_of(from) != 4 || size_of(to) != 4) return assembler_.convert(x, from, to);
+    const Link link{to == DType::I32 ? LinkCode::ToWhole : LinkCode::ToReal};
+    return assembler_.chain(x, link, to, ends_chain(operand, x, Span::Single));
   }
 
   ValueId lower(Reg reg) {
@@ -274,9 +292,9 @@ class BodyLowering {
       case ir::Code::Load: return lower_load(reg);
       case ir::Code::Store: return lower_store(reg);
       case ir::Code::Reduce: return lower_reduce(reg);
-      case ir::Code::Convert: return assembler_.convert(value(a), body_[a].type, source.type);
+      case ir::Code::Convert: return lower_convert(a, source.type);
       case ir::Code::Bitcast: return value(a);
-      case ir::Code::Narrow: return stored_value(a, source.stored);
+      case ir::Code::Narrow: return narrowed(a, source.stored);
       case ir::Code::Accumulator: return assembler_.add({.code = Opcode::Accumulator, .span = Span::Full});
       case ir::Code::Bound: {
         const ValueId index = value(a);

@@ -185,8 +185,10 @@ Code lower(const compiler::ConvKernel& kernel, LaunchBuilder& launch) {
                                {weight.strides[0] * columns, merged_depth_stride(weight), weight.strides[0]});
   }
   const bool strict = launch.emission().precision() == compiler::Precision::Fp32;
-  const bool may_use_winograd = repacks && kernel.groups == 1 && !strict && product.b.type() == DType::F32;
-  return ConvCode{lower_image(kernel, channels / together, launch, pairs), std::move(product), may_use_winograd};
+  const bool may_use_winograd = repacks && kernel.groups == 1 && (pairs || (!strict && product.b.type() == DType::F32));
+  const bool shorts = launch.argument(kernel.input.argument).dtype == DType::I16;
+  return ConvCode{lower_image(kernel, shorts ? channels / 2 : channels, launch, shorts), std::move(product),
+                  may_use_winograd};
 }
 
 Code lower(const compiler::AttentionKernel& kernel, LaunchBuilder& launch) {

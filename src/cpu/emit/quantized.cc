@@ -5,10 +5,11 @@
 
 #include "compiler/graph_index.h"
 #include "cpu/emit/dequantized.h"
+#include "ir/dependence.h"
 #include "ops/elementwise.h"
+#include "ops/quantize.h"
 #include "ops/views.h"
 #include "sym/shape.h"
-#include "sym/transform.h"
 
 namespace snugrt::cpu {
 namespace {
@@ -16,19 +17,10 @@ namespace {
 using ir::Scalar;
 using ir::Value;
 using ops::Index;
+using ops::middle_of;
 using ops::Point;
 using sym::Expr;
 using sym::Shape;
-
-bool has_symbols(const ir::Node& node) {
-  const ir::Body* body = compiler::body_of(node);
-  const auto is_symbolic = [](const Expr& e) {
-    return sym::has_kind(e, sym::AtomKind::Size) || sym::has_kind(e, sym::AtomKind::Integer);
-  };
-  return body != nullptr && std::ranges::any_of(body->instructions, [&](const ir::Instruction& step) {
-           return std::ranges::any_of(step.index, is_symbolic) || std::ranges::any_of(step.guards, is_symbolic);
-         });
-}
 
 /// Whether a few Maps and Concats make it from weights and literals.
 bool is_constant(Value value) {
@@ -36,8 +28,8 @@ bool is_constant(Value value) {
   std::unordered_set<ir::ValueId> seen{value.id()};
   for (std::vector<Value> pending{value}; !pending.empty();) {
     const ir::Node* node = value.graph().producer(pending.back());
-    if (node == nullptr || seen.size() > kMaxNodes || !sym::constants(pending.back().shape()) || has_symbols(*node))
-      return false;
+    if (node == nullptr || seen.size() > kMaxNodes || !sym::constants(pending.back().shape())) return false;
+    if (const ir::Body* body = compiler::body_of(*node); body != nullptr && ir::mentions_symbols(*body)) return false;
     if (!node->as<ir::Weight>() && !node->as<ir::Literal>() && !node->as<ir::Map>() && !node->as<ir::Concat>())
       return false;
     pending.pop_back();
@@ -62,9 +54,6 @@ bool depends_on_input(Value value) {
   return false;
 }
 
-/// The code that stands for zero in a symmetric quantisation.
-int middle_of(DType type) { return is_signed_integer(type) ? 0 : 1 << (bit_width(type) - 1); }
-
 bool is_symmetric(const Dequantized& x) { return x.zero_point.constant() == middle_of(*x.code.code_type()); }
 
 /// Whether the scale is the same along every axis but `except`.
@@ -88,7 +77,64 @@ Value centred(ir::GraphBuilder& graph, const Dequantized& x, DType dtype, Shape 
   return ops::map(graph, dtype, shape, [&](Point& point) { return point.load_or(exact, point.at(), 0); });
 }
 
-/// A MatMul counts as a Conv with one tap, whose channels are sure to be contiguous.
+/// What makes an operand's codes unsigned.
+int shift_to_unsigned(const Dequantized& x) {
+  const DType type = *x.code.code_type();
+  return (1 << (bit_width(type) - 1)) - middle_of(type);
+}
+
+/// Whether the kernel should read the codes as U8, zero point and all: that takes half the memory of centred I16, and
+/// may multiply faster. `window` is the weight's shape.
+bool takes_bytes(const ir::Conv* conv, const Dequantized& input, const Shape& shape, const Shape& window, bool exact) {
+  if (shape.back() % 4 != 0) return false;
+  const bool is_centred = input.zero_point.constant() == -shift_to_unsigned(input);
+  if (conv != nullptr) {
+    // Padding is zero, and Winograd's method, which is faster still, reads I16.
+    const bool suits_winograd = window.size() == 4 && window[1] == 3 && window[2] == 3 && window[3] % 32 == 0 &&
+                                conv->groups == 1 && std::ranges::count(conv->window.strides, 1) == 2;
+    return is_centred && window.back() % 4 == 0 && !suits_winograd;
+  }
+  const Index index = sym::loop_variables(shape);
+  const bool floats_hold_sums = *window[0].constant() * 255 * 128 <= (1 << 24);
+  return is_centred || ((floats_hold_sums || !exact) && !input.zero_point.depends_on(index, 0) &&
+                        !input.zero_point.depends_on(index, 1));
+}
+
+/// The sums of the products of both operands' centred codes. A MatMul counts as a Conv with one tap, whose channels
+/// are sure to be contiguous.
+Value sums_of_codes(const ir::Conv* conv, const Dequantized& input, const Dequantized& weight, Value left, Value right,
+                    const Shape& shape, bool exact) {
+  ir::GraphBuilder& graph = left.graph();
+  const bool bytes = takes_bytes(conv, input, left.shape(), right.shape(), exact);
+  const int shift = shift_to_unsigned(input);
+  const auto image = [&](const Shape& pixels, const std::function<Index(const Index&)>& source) {
+    if (!bytes) return centred(graph, input, DType::I16, pixels, source);
+    return ops::map(graph, DType::U8, pixels,
+                    [&](Point& point) { return input.code.whole_at(point, source(point.at())) + shift; });
+  };
+  if (conv != nullptr) {
+    const auto same = [](const Index& at) { return at; };
+    const Value operands[] = {image(left.shape(), same), centred(graph, weight, DType::I8, right.shape(), same)};
+    return graph.add(*conv, operands, {DType::F32, shape});
+  }
+
+  const Expr& depth = right.dim(0);
+  const Value operands[] = {
+      image({1, left.dim(0), depth}, [](const Index& at) { return Index{at[1], at[2]}; }),
+      centred(graph, weight, DType::I8, {right.dim(1), 1, depth}, [](const Index& at) { return Index{at[2], at[0]}; })};
+  const Value sums =
+      ops::reshape(graph.add(ir::Conv{{{1}, {1}, {0}}}, operands, {DType::F32, {1, shape[0], shape[1]}}), shape);
+  if (!bytes || input.zero_point.constant() == -shift) return sums;
+  const Value columns = ops::map_reduce(graph, DType::I32, {shape[1]}, ir::Op::Add, {depth}, [&](Point& point) {
+    const Index index{point.inner()[0], point.at()[0]};
+    return weight.code.whole_at(point, index) - weight.zero_point.whole_at(point, index);
+  });
+  return ops::map(graph, DType::F32, shape, [&](Point& point) {
+    const Scalar zero = input.zero_point.at(point, {0, 0}) + shift;
+    return point.load(sums, point.at()) - zero * convert(point.load(columns, {point.at()[1]}), DType::F32);
+  });
+}
+
 std::optional<Value> integer_product(const ir::Conv* conv, Value left, Value right, const Dequantized& weight,
                                      const ir::TensorType& type) {
   const std::optional<Dequantized> input = as_dequantized(left);
@@ -98,27 +144,14 @@ std::optional<Value> integer_product(const ir::Conv* conv, Value left, Value rig
       (conv != nullptr && conv->groups > 1 && right.dim(-1) % 2 != 0)) {
     return std::nullopt;
   }
-  ir::GraphBuilder& graph = left.graph();
-  Value sums;
-  if (conv != nullptr) {
-    const auto same = [](const Index& at) { return at; };
-    const Value operands[] = {centred(graph, *input, DType::I16, left.shape(), same),
-                              centred(graph, weight, DType::I8, right.shape(), same)};
-    sums = graph.add(*conv, operands, {DType::F32, type.shape});
-  } else {
-    const Value operands[] = {centred(graph, *input, DType::I16, {1, left.dim(0), right.dim(0)},
-                                      [](const Index& at) { return Index{at[1], at[2]}; }),
-                              centred(graph, weight, DType::I8, {right.dim(1), 1, right.dim(0)},
-                                      [](const Index& at) { return Index{at[2], at[0]}; })};
-    sums = ops::reshape(graph.add(ir::Conv{{{1}, {1}, {0}}}, operands, {DType::F32, {1, left.dim(0), right.dim(1)}}),
-                        type.shape);
-  }
-  const Value scales = ops::map(graph, DType::F32, {type.shape.back()}, [&](Point& point) {
+  const bool exact = input->scale.constant() == 1 && weight.scale.constant() == 1;
+  const Value sums = sums_of_codes(conv, *input, weight, left, right, type.shape, exact);
+  if (exact) return ops::convert(sums, type.dtype);
+  const Value scales = ops::map(left.graph(), DType::F32, {type.shape.back()}, [&](Point& point) {
     Index column(right.rank(), 0);
     column[column_axis] = point.at()[0];
     return input->scale.at(point, Index(left.rank(), 0)) * weight.scale.at(point, column);
   });
-  if (input->scale.constant() == 1 && weight.scale.constant() == 1) return ops::convert(sums, type.dtype);
   return ops::elementwise(type.dtype, {sums, scales}, [](ops::Scalars x) { return x[0] * x[1]; });
 }
 
@@ -139,7 +172,7 @@ std::optional<Value> block_product(Value left, Value right, const Dequantized& w
   const DType code_type = *weight.code.code_type();
   if (!length || bit_width(code_type) < 4) return std::nullopt;
   const int bits = bit_width(code_type);
-  const int shift = (1 << (bits - 1)) - middle_of(code_type);
+  const int shift = shift_to_unsigned(weight);
   const auto words = [&](std::int64_t count,
                          const std::function<Scalar(Point&, const Expr& first, const Expr& column)>& word) {
     return ops::map(left.graph(), DType::I32, {depth / *length, count, right.dim(1)}, [&](Point& point) {

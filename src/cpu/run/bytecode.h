@@ -60,20 +60,20 @@ struct Address {
 
 enum class Opcode : std::uint8_t {
   Nothing,
-  Constant,     ///< The low bytes of `bits`. It is Single.
-  Total,        ///< The same in every lane, for Reduce to change.
-  Index,        ///< addresses[address], as I64.
-  Load,         ///< Elements of buffer `target`, as they are stored. Where a guard fails, see `fills`.
-  Store,        ///< Writes a to buffer `target`. With links, it writes what a Chain would give.
-  Combine,      ///< Sets elements of buffer `target`, stored as `type`, to `op` of themselves and a, one at a time.
-  Apply,        ///< `op` of a, b and c, which are of type `from`.
-  Chain,        ///< The F32 a, taken through the links without a trip through memory.
-  Convert,      ///< a, from `from` to `type`. One of the two may be a stored type and the other its register type.
-  FloorDiv,     ///< As in sym::Expr.
-  Mod,          ///< As in sym::Expr.
-  Broadcast,    ///< a, repeated to fill `span`.
-  Repeat,       ///< The same, but only for arithmetic to read: where it can, it lends the lanes of a without a copy.
-  Bound,        ///< a clamped to [0, addresses[address]). See ir::Code::Bound; `target` is the fault or kNone.
+  Constant,   ///< The low bytes of `bits`. It is Single.
+  Total,      ///< The same in every lane, for Reduce to change.
+  Index,      ///< addresses[address], as I64.
+  Load,       ///< Elements of buffer `target`, as they are stored. Where a guard fails, see `fills`.
+  Store,      ///< Writes a, which is of type `from`, to buffer `target`. With links, it writes what a Chain would give.
+  Combine,    ///< Sets elements of buffer `target`, stored as `type`, to `op` of themselves and a, one at a time.
+  Apply,      ///< `op` of a, b and c, which are of type `from`.
+  Chain,      ///< The F32 or I32 a, taken through the links without a trip through memory.
+  Convert,    ///< a, from `from` to `type`. One of the two may be a stored type and the other its register type.
+  FloorDiv,   ///< As in sym::Expr.
+  Mod,        ///< As in sym::Expr.
+  Broadcast,  ///< a, repeated to fill `span`.
+  Repeat,     ///< The same, but only for arithmetic to read: where it can, it lends the lanes of a without a copy.
+  Bound,      ///< a clamped to [0, addresses[address]). See ir::Code::Bound; `target` is the fault or kNone.
   Accumulator,  ///< The sums that a product hands to its epilogue.
   Reduce,       ///< Folds a, which is Full, by `op` into b, which is a Total.
   Fold,         ///< Each `target` neighbouring columns of the Total a, all set to their `op`. b is a spare Total.
@@ -93,11 +93,17 @@ enum class LinkCode : std::int32_t {
   DivInto,  ///< y / x
   Min,
   Max,
-  AtMost,   ///< Min, for a y that is not NaN.
-  AtLeast,  ///< Max, likewise.
+  AtMost,    ///< Min, for a y that is not NaN.
+  AtLeast,   ///< Max, likewise.
+  AddWhole,  ///< Of I32, as is the next.
+  SubWhole,
+  Quantize,    ///< Div, Round, Add of the zero point, AtLeast, AtMost and ToWhole, for one dispatch.
+  Dequantize,  ///< ToReal, Sub of the zero point, and Mul.
   Neg,
   Abs,
   Round,
+  ToWhole,  ///< From F32 to I32; see ir::convert.
+  ToReal,   ///< From I32 to F32.
   Exp,
   Log,
   Erf,
@@ -110,6 +116,10 @@ constexpr bool has_operand(LinkCode code) { return code < LinkCode::Neg; }
 struct Link {
   LinkCode code = LinkCode::Add;
   ValueId operand = kNone;
+  /// For Quantize and Dequantize, whose operands are all Single. The zero point may be absent.
+  ValueId zero_point = kNone;
+  ValueId low = kNone;
+  ValueId high = kNone;
 };
 
 /// What a Load may assume about its buffer.
@@ -166,7 +176,7 @@ struct Bytecode {
     const Instruction& instruction = instructions[id];
     visit_present(instruction.a, instruction.b, instruction.c);
     for (const Address& address : addresses_of(instruction)) visit_present(address.by_row, address.by_lane);
-    for (const Link& link : links_of(instruction)) visit_present(link.operand);
+    for (const Link& link : links_of(instruction)) visit_present(link.operand, link.zero_point, link.low, link.high);
   }
 
   static auto fields(auto& self, auto visit) {

@@ -9,7 +9,7 @@ namespace snugrt::cpu {
 namespace {
 
 /// Raise it with any change to code.h or bytecode.h.
-constexpr std::uint32_t kFormat = 2;
+constexpr std::uint32_t kFormat = 3;
 
 /// Copied as bytes. Having no padding keeps equal programs equal in a file.
 template <typename T>

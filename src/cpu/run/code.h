@@ -86,7 +86,7 @@ struct ProductCode {
   Parameter depth = kNone;
   ViewCode<3> b;
   /// b is in panels, and only its first stride counts. If it is I8, each step in depth is then a pair of its elements,
-  /// and what looks like a float of the left operand is a pair of I16.
+  /// and what looks like a float of the left operand is a pair of I16, unless that is an image of U8.
   bool packed = false;
   BlockFormat blocks;
   EpilogueCode epilogue;

@@ -14,7 +14,7 @@ namespace {
 class Patches : public LeftOperand {
  public:
   Patches(const Image& image, bool allows_runs)
-      : image_(image), bytes_(float_bytes(image.type)), allows_runs_(allows_runs) {
+      : image_(image), bytes_(static_cast<int>(size_of(image.type))), allows_runs_(allows_runs) {
     const Axis& x = image.axes[2];
     taps_adjoin_ = x.dilation * x.pixel_stride == image.channels;
     int64_t dense_stride = x.pixel_stride;
@@ -31,6 +31,10 @@ class Patches : public LeftOperand {
   Strip strip(int64_t group, Interval rows, Interval depth, float* buffer) const override {
     if (depth.empty()) return {buffer, 0, rows.size()};
     const std::byte* data = image_.data + group * image_.channels * bytes_;
+    if (image_.type == DType::U8) {
+      const bool any = gather(data, image_.pixel(rows.begin), rows.size(), depth, reinterpret_cast<std::byte*>(buffer));
+      return {any ? buffer : nullptr, depth.size() / 4, rows.size()};
+    }
     if (is_matrix_) {
       const Matrix pixels{data, image_.type, image_.axes[2].pixel_stride, 1};
       return read_rows(pixels.from(rows.begin, depth.begin), {rows.size(), depth.size()}, buffer);
@@ -146,6 +150,27 @@ class Patches : public LeftOperand {
   bool is_matrix_;    ///< The input's pixels are the matrix's rows as they stand.
 };
 
+/// The patches of an image of U8, whose depth counts pairs. They are moved four at a time where their addresses allow.
+class BytePatches : public LeftOperand {
+ public:
+  explicit BytePatches(const Image& image)
+      : aligned_(image.is_aligned()), image_(aligned_ ? image.as_quads() : image), patches_(image_, true) {}
+
+  Strip strip(int64_t group, Interval rows, Interval depth, float* buffer) const override {
+    const auto own = [this](int64_t pairs) { return aligned_ ? pairs / 2 : pairs * 2; };
+    return patches_.strip(group, rows, {own(depth.begin), own(depth.end)}, buffer);
+  }
+
+  bool is_matrix() const override { return patches_.is_matrix(); }
+  int64_t run_length() const override { return aligned_ ? 2 * patches_.run_length() : 0; }
+  bool is_bytes() const override { return true; }
+
+ private:
+  bool aligned_;
+  Image image_;
+  Patches patches_;
+};
+
 class ConvKernel : public Kernel {
  public:
   explicit ConvKernel(ConvCode code)
@@ -155,11 +180,15 @@ class ConvKernel : public Kernel {
     const ProductSizes sizes = product_.measure(call);
     const Image image(image_, call, sizes.groups);
     if (sizes.empty()) return;
-    require_sound(sizes.rows == image.output_pixels() && sizes.depth == image.taps() * image.channels,
+    const bool bytes = image.type == DType::U8;
+    require_sound(sizes.rows == image.output_pixels() && (!bytes || image.channels % 4 == 0) &&
+                      sizes.depth == image.taps() * image.channels / (bytes ? 2 : 1),
                   "has a product that is not its convolution");
-    if (may_use_winograd_ && winograd_pays(image, sizes.columns)) {
-      const auto* panels = reinterpret_cast<const float*>(call.at(product_.code().b));
-      return convolve_winograd(image, panels, sizes.columns, product_.epilogue(), call);
+    if (bytes) return product_.run(call, sizes, BytePatches(image));
+    const ViewCode<3>& filters = product_.code().b;
+    const bool whole = filters.type() == DType::I8;
+    if (may_use_winograd_ && winograd_pays(image, sizes.columns, whole)) {
+      return convolve_winograd(image, call.at(filters), sizes.columns, whole, product_.epilogue(), call);
     }
     product_.run(call, sizes, Patches(image, product_.code().packed));
   }

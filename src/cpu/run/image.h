@@ -62,6 +62,22 @@ struct Image {
     call.require(code.pixels, {batch, z.input, y.input, x.input, groups * channels});
   }
 
+  /// For U8: whether each pixel starts at a multiple of four bytes.
+  bool is_aligned() const {
+    const int64_t strides = image_stride | axes[0].pixel_stride | axes[1].pixel_stride | axes[2].pixel_stride;
+    return strides % 4 == 0 && reinterpret_cast<std::uintptr_t>(data) % 4 == 0;
+  }
+
+  /// Aligned U8, with each four of them taken for a float.
+  Image as_quads() const {
+    Image quads = *this;
+    quads.type = DType::F32;
+    quads.image_stride /= 4;
+    quads.channels /= 4;
+    for (Axis& axis : quads.axes) axis.pixel_stride /= 4;
+    return quads;
+  }
+
   int64_t output_pixels() const { return batch * axes[0].output * axes[1].output * axes[2].output; }
   int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
 

@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "base/arithmetic.h"
+
 namespace snugrt::cpu {
 
 using std::int64_t;
-
-/// For a >= 0 and b > 0.
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
 /// The size of the fewest equal pieces of at most `limit` that cover `total`, rounded up to `multiple`.
 constexpr int64_t even_piece(int64_t total, int64_t limit, int64_t multiple = 1) {

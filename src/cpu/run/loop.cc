@@ -120,20 +120,30 @@ class Grid {
   int64_t* steps_;
 };
 
+/// What one thread needs to run blocks of a grid.
+struct Walker {
+  Walker(const Routine& routine, const Invocation& call, const Grid& grid)
+      : machine(routine, call, grid.capacity(), arena), origin(arena.take<int64_t>(grid.rank())) {
+    if (grid.walks_down()) machine.expect_rows_below();
+  }
+
+  Arena arena;
+  Machine machine;
+  int64_t* origin;
+};
+
 /// For reductions with fewer blocks of rows than threads. Each pass is a job of its own, cut along the inner variables.
 void share_rows(const Routine& routine, const Invocation& call, const Grid& grid, int threads) {
   const int sections = static_cast<int>(routine.code().section_ends.size());
   const int64_t blocks = grid.outer_blocks();
   const int64_t share = ceil_div(grid.inner_blocks(), ceil_div(threads, blocks));
   const int64_t parts = ceil_div(grid.inner_blocks(), share);
-  Arena shared;
-  Machine last(routine, call, grid.capacity(), shared);
-  auto* const last_origin = shared.take<int64_t>(grid.rank());
-  auto** const saved = shared.take<std::byte*>(sections);
+  Walker last(routine, call, grid);
+  auto** const saved = last.arena.take<std::byte*>(sections);
   for (int pass = 1; pass < sections; pass += 2)
-    saved[pass] = shared.take<std::byte>(blocks * parts * last.totals_bytes(pass));
+    saved[pass] = last.arena.take<std::byte>(blocks * parts * last.machine.totals_bytes(pass));
   const auto totals_of = [&](int pass, int64_t block, int64_t part) {
-    return saved[pass] + (block * parts + part) * last.totals_bytes(pass);
+    return saved[pass] + (block * parts + part) * last.machine.totals_bytes(pass);
   };
   // Runs the even sections before `end`, with the passes between them taken from what they saved.
   const auto catch_up = [&](Machine& machine, int64_t block, int end, int64_t* origin) {
@@ -147,10 +157,7 @@ void share_rows(const Routine& routine, const Invocation& call, const Grid& grid
 
   for (int pass = 1; pass < sections; pass += 2) {
     parallel(blocks * parts, threads, [&](Tasks& tasks) {
-      Arena arena;
-      Machine machine(routine, call, grid.capacity(), arena);
-      if (grid.walks_down()) machine.expect_rows_below();
-      auto* origin = arena.take<int64_t>(grid.rank());
+      auto [arena, machine, origin] = Walker(routine, call, grid);
       for (int64_t task = 0; tasks.next(task);) {
         const int64_t block = task / parts;
         const int64_t part = task % parts;
@@ -164,7 +171,7 @@ void share_rows(const Routine& routine, const Invocation& call, const Grid& grid
       }
     });
   }
-  for (int64_t block = 0; block < blocks; ++block) catch_up(last, block, sections, last_origin);
+  for (int64_t block = 0; block < blocks; ++block) catch_up(last.machine, block, sections, last.origin);
 }
 
 class LoopKernel : public Kernel {
@@ -190,10 +197,7 @@ class LoopKernel : public Kernel {
       return share_rows(routine, call, grid, threads);
     const int64_t share = ceil_div(blocks, threads == 1 ? 1 : threads * kTasksPerThread);
     parallel(ceil_div(blocks, share), threads, [&](Tasks& tasks) {
-      Arena arena;
-      Machine machine(routine, call, grid.capacity(), arena);
-      if (grid.walks_down()) machine.expect_rows_below();
-      auto* origin = arena.take<int64_t>(grid.rank());
+      auto [arena, machine, origin] = Walker(routine, call, grid);
       for (int64_t task = 0; tasks.next(task);) {
         grid.seek(task * share, 0, origin);
         int64_t left = share;

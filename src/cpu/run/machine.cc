@@ -171,6 +171,7 @@ void Machine::execute(ValueId id) {
       return;
     case Opcode::Store:
       if (instruction.link_count > 0) return chain_and_store(instruction, out);
+      if (resolved.function != nullptr) return narrow_and_store(instruction, resolved, out);
       return store(access(instruction), values_[instruction.a].data, call_.memory(instruction.target, bytes));
     case Opcode::Combine: return combine(instruction, resolved);
     case Opcode::Load: value.data = load(instruction, bytes, out); break;
@@ -228,6 +229,17 @@ void Machine::chain_and_store(const Instruction& instruction, std::byte* spare) 
   }
   chain(instruction, spare);
   store(where, spare, memory);
+}
+
+void Machine::narrow_and_store(const Instruction& instruction, const Routine::Resolved& resolved,
+                               std::byte* spare) const {
+  const Access where = access(instruction);
+  const Memory memory = call_.memory(instruction.target, resolved.element_bytes);
+  const Lanes wide = values_[instruction.a];
+  const bool whole_chunks = where.is_dense() && where.extent.lanes() % kChunk == 0;
+  std::byte* const out = whole_chunks ? rows_in_place(where, memory) : nullptr;
+  resolved.function(wide, {}, {}, out != nullptr ? out : spare, where.extent.lanes());
+  if (out == nullptr) store(where, spare, memory);
 }
 
 Lanes Machine::broadcast(const Instruction& instruction, int element_bytes, std::byte* out) const {

@@ -44,6 +44,7 @@ class Machine {
   Lanes broadcast(const Instruction& instruction, int element_bytes, std::byte* out) const;
   void chain(const Instruction& instruction, std::byte* out) const;
   void chain_and_store(const Instruction& instruction, std::byte* spare) const;
+  void narrow_and_store(const Instruction& instruction, const Routine::Resolved& resolved, std::byte* spare) const;
   const std::byte* load(const Instruction& instruction, int element_bytes, std::byte* out) const;
   void fold(const Instruction& instruction, const Routine::Resolved& resolved, std::byte* out) const;
   void bound(const Instruction& instruction, int64_t* out) const;

@@ -57,15 +57,7 @@ RightBlock::RightBlock(const Matrix& matrix, int64_t depth, int64_t columns, int
 }
 
 RightBlock::RightBlock(const Panels& panels, int64_t depth, int64_t columns, int64_t rows, float* buffer)
-    : panels_(panels) {
-  if (panels.type == DType::F32 || rows <= 2 * kStripRows) return;
-  for (int64_t panel = 0; panel * kPanelWidth < columns; ++panel) {
-    widen(panels.data + panel * panels.panel_stride * float_bytes(panels.type), panels.type,
-          buffer + panel * depth * kPanelWidth, depth * kPanelWidth);
-  }
-  panels_ = {reinterpret_cast<const std::byte*>(buffer), panels.type == DType::I8 ? DType::I16 : DType::F32,
-             depth * kPanelWidth};
-}
+    : panels_(prepared(panels, depth, columns, rows, buffer)) {}
 
 RightBlock::RightBlock(const BlockPanels& blocks, int64_t depth, int64_t columns, int64_t rows, float* buffer) {
   if (rows <= kStripRows) {
@@ -79,6 +71,7 @@ RightBlock::RightBlock(const BlockPanels& blocks, int64_t depth, int64_t columns
 void RightBlock::multiply(const Strip& a, int64_t depth, int64_t columns, const Sums& sums,
                           const Prefetch& prefetch) const {
   if (blocks_) return multiply_blocks(a, *blocks_, depth, columns, sums);
+  if (bytes_) return bytes_->multiply(a, depth, columns, sums, prefetch);
   if (by_columns_) return multiply_by_columns(a, panels_.data, panels_.type, column_stride_, depth, columns, sums);
   multiply_strip(a, panels_, depth, columns, sums, prefetch);
 }

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "cpu/run/simd/blocks.h"
+#include "cpu/run/simd/bytes.h"
 
 // Brings the operands of a product into the forms that the microkernels read.
 namespace snugrt::cpu {
@@ -31,14 +32,16 @@ class RightBlock {
   /// `buffer`, which comes from an Arena.
   RightBlock(const Matrix& matrix, int64_t depth, int64_t columns, int64_t rows, float* buffer);
   RightBlock(const Panels& panels, int64_t depth, int64_t columns, int64_t rows, float* buffer);
+  explicit RightBlock(const ByteBlock& bytes) : bytes_(bytes) {}
   RightBlock(const BlockPanels& blocks, int64_t depth, int64_t columns, int64_t rows, float* buffer);
 
-  /// It may use less than the block's depth and columns.
+  /// It may use less than the block's depth and columns, but of a ByteBlock the whole depth or none.
   void multiply(const Strip& a, int64_t depth, int64_t columns, const Sums& sums, const Prefetch& prefetch = {}) const;
 
  private:
   Panels panels_;
   std::optional<BlockPanels> blocks_;
+  std::optional<ByteBlock> bytes_;
   int64_t column_stride_ = 0;
   bool by_columns_ = false;
 };

@@ -136,7 +136,14 @@ class Product::Worker {
     const std::byte* const data = packed_from(tile_, depth.begin);
     if (code_.blocks.depth != 0)
       return {BlockPanels{data, panel_bytes_, code_.blocks}, depth.size(), columns, rows, panels_};
-    return {Panels{data, type, sizes_.depth * kPanelWidth}, depth.size(), columns, rows, panels_};
+    const Panels panels{data, type, sizes_.depth * kPanelWidth};
+    if (left_.is_bytes()) {
+      const int64_t middle = tile_.rows.begin + rows / 2;
+      const Strip sample =
+          left_.strip(tile_.group, {middle, std::min(middle + kStripRows, tile_.rows.end)}, depth, strip_);
+      return RightBlock(ByteBlock(panels, depth.size(), columns, rows, sample, panels_));
+    }
+    return {panels, depth.size(), columns, rows, panels_};
   }
 
   /// The block after this one is the tile's own, or else most likely the first of the next task.

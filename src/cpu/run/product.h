@@ -16,6 +16,8 @@ class LeftOperand {
   virtual bool is_matrix() const = 0;
   /// If not zero, blocks of the depth can be read in place where they are multiples of this.
   virtual int64_t run_length() const { return 0; }
+  /// Whether each float of a strip is four U8, and so covers two steps of the right operand's depth.
+  virtual bool is_bytes() const { return false; }
 };
 
 struct ProductSizes {

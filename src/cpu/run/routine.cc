@@ -57,7 +57,8 @@ Routine::Routine(Bytecode code) : code_(std::move(code)), resolved_(code_.instru
   assign_slots();
   for (const Instruction& instruction : code_.instructions) {
     if (instruction.span != Span::Single) cycles_per_lane_ += 0.25;
-    for (const Link& link : code_.links_of(instruction)) cycles_per_lane_ += link.code >= LinkCode::Exp ? 1 : 0.125;
+    for (const Link& link : code_.links_of(instruction))
+      cycles_per_lane_ += link.code >= LinkCode::Exp || link.code == LinkCode::Quantize ? 1 : 0.125;
   }
   cycles_per_lane_ = std::max(cycles_per_lane_, code_.empty() ? 0 : 0.25);
 }
@@ -69,6 +70,10 @@ void Routine::find_functions() {
     resolved.element_bytes = static_cast<int>(size_of(instruction.type));
     switch (instruction.code) {
       case Opcode::Apply: resolved.function = lane_operation(instruction.op, instruction.from); break;
+      case Opcode::Store:
+        if (instruction.from != instruction.type)
+          resolved.function = lane_conversion(instruction.from, instruction.type);
+        break;
       case Opcode::Convert: resolved.function = lane_conversion(instruction.from, instruction.type); break;
       case Opcode::Fold:
       case Opcode::Reduce: resolved.reduce = lane_reduction(instruction.op, instruction.type); break;
@@ -121,7 +126,8 @@ void Routine::assign_slots() {
   std::vector<bool> is_full(resolved_.size());
   for (std::size_t id = 0; id < resolved_.size(); ++id) {
     const Instruction& instruction = code_.instructions[id];
-    if (has_result(instruction.code) || instruction.link_count > 0) {
+    if (has_result(instruction.code) || instruction.link_count > 0 ||
+        (instruction.code == Opcode::Store && instruction.from != instruction.type)) {
       int& slot = resolved_[id].slot;
       if (instruction.span == Span::Single) {
         slot = single_slots_++;

@@ -1,7 +1,5 @@
 #include "cpu/run/thread_pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <charconv>
 #include <chrono>
@@ -109,7 +107,7 @@ class Pool {
   }
 
   [[noreturn]] void serve(std::size_t place) {
-    pthread_setname_np(pthread_self(), "snugrt-worker");
+    name_this_thread("snugrt-worker");
     const auto has_own_cpu = [this] { return current_cpu() != caller_cpu_.load(std::memory_order_relaxed); };
     for (std::uint32_t seen = 0;;) {
       seen = await(generation_, [seen](std::uint32_t generation) { return generation != seen; }, has_own_cpu);
@@ -155,7 +153,7 @@ class Pool {
 Pool& pool() {
   static Pool* instance = [] {
     Pool* const first = new Pool;
-    pthread_atfork(nullptr, nullptr, [] { instance = new Pool; });
+    call_in_forked_child([] { instance = new Pool; });
     return first;
   }();
   return *instance;

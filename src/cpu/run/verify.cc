@@ -140,11 +140,14 @@ class BytecodeVerifier {
   }
 
   void verify_chain(const Instruction& instruction) const {
-    require_sound(instruction.type == DType::F32, "has a chain of the wrong type");
+    require_sound(size_of(instruction.type) == 4, "has a chain of the wrong type");
     lanes(instruction.a, instruction.span, 4);
     for (const Link& link : code_.links_of(instruction)) {
       require_sound(link.code >= LinkCode::Add && link.code <= LinkCode::Sigmoid, "has an unknown link");
       if (has_operand(link.code)) lanes(link.operand, instruction.span, 4);
+      if (link.zero_point != kNone) lanes(link.zero_point, Span::Single, 4);
+      if (link.code != LinkCode::Quantize) continue;
+      for (const ValueId limit : {link.low, link.high}) lanes(limit, Span::Single, 4);
     }
   }
 
@@ -174,7 +177,9 @@ class BytecodeVerifier {
         operands_.buffer(instruction.target, true);
         verify_addresses(instruction);
         if (instruction.code == Opcode::Combine) return dense(instruction.a, span, operand_bytes);
-        return instruction.link_count > 0 ? verify_chain(instruction) : dense(instruction.a, span, bytes);
+        require_sound(instruction.from == instruction.type || instruction.from == ir::register_type(instruction.type),
+                      "stores a value of the wrong type");
+        return instruction.link_count > 0 ? verify_chain(instruction) : dense(instruction.a, span, operand_bytes);
       case Opcode::Apply: {
         const int arity = ir::info(instruction.op).arity;
         if (arity > 1) lanes(instruction.b, span, operand_bytes);
@@ -232,10 +237,11 @@ class KernelVerifier {
   }
 
   void operator()(const ConvCode& code) const {
-    verify_image(code.image);
+    verify_image(code.image, code.product.b.type() == DType::I8);
     verify_product(code.product);
-    require_sound(code.product.blocks.depth == 0 &&
-                      (!code.may_use_winograd || (code.product.packed && code.product.b.type() == DType::F32)),
+    const DType filters = code.product.b.type();
+    const bool has_transform = code.product.packed && (filters == DType::F32 || filters == DType::I8);
+    require_sound(code.product.blocks.depth == 0 && (!code.may_use_winograd || has_transform),
                   "has filters of the wrong form");
   }
 
@@ -290,8 +296,8 @@ class KernelVerifier {
                   "reads the wrong type");
   }
 
-  void verify_image(const ImageCode& code) const {
-    operands_.floats(code.pixels);
+  void verify_image(const ImageCode& code, bool may_be_bytes = false) const {
+    if (!may_be_bytes || operands_.view(code.pixels) != DType::U8) operands_.floats(code.pixels);
     operands_.parameters({code.batch, code.channels});
     for (const WindowAxis<Parameter>& axis : code.axes) {
       operands_.parameters({axis.input, axis.output, axis.taps, axis.stride, axis.dilation, axis.pad});

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/run/matrix.h"
+#include "cpu/run/simd/isa.h"
 #include "cpu/run/simd/winograd.h"
 #include "cpu/run/thread_pool.h"
 
@@ -44,11 +46,28 @@ double taps_inside(const Axis& axis) {
   return static_cast<double>(count);
 }
 
+/// Whether an image of integers keeps to the method's limits, whatever the filters. Real ones are far inside them.
+bool stays_exact(const Image& image) {
+  constexpr int64_t kMaxPixelSum = (winograd::kWholeOutputLimit - 1) / (9 * 128);
+  const auto& [z, y, x] = image.axes;
+  for (int64_t line = 0; line < image.batch * z.input * y.input; ++line) {
+    const int64_t plane = line / y.input;
+    const float* const first = reinterpret_cast<const float*>(image.data) + plane / z.input * image.image_stride +
+                               plane % z.input * z.pixel_stride + line % y.input * y.pixel_stride;
+    const auto [element, sum] = winograd::largest_magnitudes({first, x.pixel_stride}, {x.input, image.channels});
+    if (element >= winograd::kWholeInputLimit || sum > kMaxPixelSum) return false;
+  }
+  return true;
+}
+
 class Worker {
  public:
-  Worker(const Image& image, const float* panels, const Epilogue& epilogue, const Invocation& call, Extent task)
+  Worker(const Image& image, const std::byte* panels, bool whole, const Epilogue& epilogue, const Invocation& call,
+         Extent task)
       : image_(image),
         panels_(panels),
+        whole_(whole),
+        line_bytes_(kPanelWidth * float_bytes(whole ? DType::I8 : DType::F32)),
         block_channels_(even_piece(image.channels, kMaxChannels, kChunk)),
         task_(task),
         epilogue_(epilogue, call, kOutputSide * task.columns, arena_),
@@ -96,36 +115,39 @@ class Worker {
             inside ? origin + i * y.dilation * y.pixel_stride + j * x.dilation * x.pixel_stride : zeros_;
       }
     }
-    winograd::transform_input(pixels, channels.size(), inputs_.from(0, tile * block_channels_));
+    winograd::transform_input(pixels, channels.size(), inputs_.from(0, tile * block_channels_), whole_);
   }
 
   /// The 36 points each fetch a quarter of one tap of the filters that the next channels need.
   Prefetch next_filters(int point, Interval channels, int64_t filter) const {
     if (channels.end + channels.size() > image_.channels) return {};
-    constexpr int64_t kLine = kPanelWidth * sizeof(float);
     const int64_t line =
         (filter / kPanelWidth * 9 + point / 4) * image_.channels + channels.end + point % 4 * channels.size() / 4;
-    return {reinterpret_cast<const std::byte*>(panels_) + line * kLine, 9 * image_.channels * kLine, kLine / 4};
+    return {panels_ + line * line_bytes_, 9 * image_.channels * line_bytes_, line_bytes_ / 4};
   }
 
   void multiply(int64_t tiles, Interval channels, Interval filters) {
-    const int64_t tap_stride = image_.channels * kPanelWidth;
+    const int64_t tap_stride = image_.channels * line_bytes_;
     const int64_t panel_size = channels.size() * kPanelWidth;
     for (int line = 0; line < kSide; ++line) {
       for (int64_t first = filters.begin; first < filters.end; first += kFiltersAtOnce) {
         const int64_t count = std::min(kFiltersAtOnce, filters.end - first);
         for (int64_t panel = 0; panel * kPanelWidth < count; ++panel) {
-          const float* taps = panels_ + (first / kPanelWidth + panel) * 9 * tap_stride + channels.begin * kPanelWidth;
-          winograd::transform_filters({taps, tap_stride}, panel_size, line, filters_.from(0, panel * panel_size));
+          const std::byte* taps =
+              panels_ + (first / kPanelWidth + panel) * 9 * tap_stride + channels.begin * line_bytes_;
+          winograd::transform_filters({taps, tap_stride}, panel_size, line, filters_.from(0, panel * panel_size),
+                                      whole_);
         }
         for (int i = 0; i < kSide; ++i) {
           const int point = line * kSide + i;
-          const Panels right{reinterpret_cast<const std::byte*>(filters_.from(i, 0).data), DType::F32, panel_size};
+          const Panels right{reinterpret_cast<const std::byte*>(filters_.from(i, 0).data),
+                             whole_ ? DType::I16 : DType::F32, panel_size};
           for (int64_t tile = 0; tile < tiles; tile += kStripRows) {
             const Strip left{inputs_.from(point, tile * block_channels_).data, block_channels_,
                              std::min(kStripRows, tiles - tile)};
             float* const sums = products_.from(point, tile * task_.columns + first - filters.begin).data;
-            multiply_strip(left, right, channels.size(), count, {sums, task_.columns, channels.begin > 0},
+            multiply_strip(left, right, channels.size(), count,
+                           {sums, task_.columns, channels.begin > 0, nullptr, whole_},
                            tile == 0 ? next_filters(point, channels, first) : Prefetch{});
           }
         }
@@ -137,7 +159,8 @@ class Worker {
     const auto& [z, y, x] = image_.axes;
     const Pixel& corner = corners_[tile];
     const Rows<float> outputs{outputs_, round_up(filters.size(), kChunk)};
-    winograd::transform_output({products_.data + tile * task_.columns, products_.stride}, outputs.stride, outputs);
+    winograd::transform_output({products_.data + tile * task_.columns, products_.stride}, outputs.stride, outputs,
+                               whole_);
     const auto extent = [&](int axis) {
       const int64_t left = image_.axes[axis].output - corner.position[axis];
       return std::min<int64_t>(kOutputSide, ceil_div(left, image_.axes[axis].dilation));
@@ -156,7 +179,9 @@ class Worker {
   }
 
   const Image& image_;
-  const float* panels_;
+  const std::byte* panels_;
+  bool whole_;
+  int64_t line_bytes_;  ///< Of one step in a panel's depth.
   int64_t block_channels_;
   Extent task_;  ///< The most tiles and filters.
   Arena arena_;
@@ -171,11 +196,11 @@ class Worker {
 
 }  // namespace
 
-bool winograd_pays(const Image& image, int64_t filters) {
+bool winograd_pays(const Image& image, int64_t filters, bool whole) {
   const auto& [z, y, x] = image.axes;
   const bool planar = z.taps == 1 && z.stride == 1 && z.pad == 0 && z.input == z.output;
   if (image.type != DType::F32 || !planar || y.taps != 3 || x.taps != 3 || y.stride != 1 || x.stride != 1 ||
-      image.channels % kChunk != 0 || image.channels == 0 || filters == 0) {
+      image.channels % kChunk != 0 || image.channels == 0 || filters == 0 || (whole && active_isa() == Isa::Baseline)) {
     return false;
   }
   // Both count multiplications for each pair of a channel and a filter. A transform is worth a few for each point.
@@ -183,11 +208,11 @@ bool winograd_pays(const Image& image, int64_t filters) {
   const auto tiles = static_cast<double>(tile_count(image));
   const double transforms = 10.0 / static_cast<double>(std::min(filters, kMaxFilters)) +
                             10.0 / static_cast<double>(std::min(image.channels, kMaxChannels));
-  return kPoints * (tiles * (1.1 + transforms) + 4) < direct;
+  return kPoints * (tiles * (1.1 + transforms) + 4) < direct && (!whole || stays_exact(image));
 }
 
-void convolve_winograd(const Image& image, const float* panels, int64_t filters, const Epilogue& epilogue,
-                       const Invocation& call) {
+void convolve_winograd(const Image& image, const std::byte* panels, int64_t filters, bool whole,
+                       const Epilogue& epilogue, const Invocation& call) {
   const int64_t tiles = tile_count(image);
   const int threads = useful_threads(static_cast<double>(tiles * image.channels * filters) * kPoints / 16);
   int64_t tile_blocks = ceil_div(tiles, kMaxTiles);
@@ -201,7 +226,7 @@ void convolve_winograd(const Image& image, const float* panels, int64_t filters,
                     round_up(ceil_div(filters, filter_blocks), kPanelWidth)};
   tile_blocks = ceil_div(tiles, task.rows);
   parallel(tile_blocks * ceil_div(filters, task.columns), threads, [&](Tasks& tasks) {
-    Worker worker(image, panels, epilogue, call, task);
+    Worker worker(image, panels, whole, epilogue, call, task);
     for (int64_t number = 0; tasks.next(number);) {
       const int64_t tile = number % tile_blocks * task.rows;
       const int64_t filter = number / tile_blocks * task.columns;

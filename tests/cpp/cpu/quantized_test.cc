@@ -30,9 +30,9 @@ TEST(CpuQuantized, IntegerMatMulIsExact) {
   for (unsigned seed = 0; seed < 30; ++seed) {
     SCOPED_TRACE(seed);
     Case test(seed);
-    const std::int64_t rows = test.one_of({1, 4, 7, 20});
+    const std::int64_t rows = test.one_of({1, 4, 7, 20, 40});
     const std::int64_t columns = test.one_of({1, 16, 50, 140});
-    const std::int64_t depth = test.one_of({2, 7, 130, 1500});
+    const std::int64_t depth = test.one_of({2, 7, 64, 130, 1500, 1501});
     const bool extreme = test.coin();
     const Tensor a = codes(test, test.one_of({DType::U8, DType::I8}), {rows, depth}, extreme);
     const Tensor b = codes(test, test.one_of({DType::U8, DType::I8}), {depth, columns}, extreme);
@@ -53,19 +53,69 @@ TEST(CpuQuantized, IntegerMatMulIsExact) {
   }
 }
 
+/// Codes from `low` to `high`, but one in `rarity` is the least or the greatest of its type.
+Tensor mostly_between(Case& test, DType dtype, const Extents& shape, int low, int high, int rarity) {
+  const Tensor tensor = codes(test, dtype, shape, true);
+  for (std::int64_t i = 0; i < tensor.elements(); ++i) {
+    if (test.between(1, rarity) > 1) Case::set(tensor, i, ir::Number::of_integer(test.between(low, high)));
+  }
+  return tensor;
+}
+
+/// The kernels choose their method by the values: these lie on both sides of where bytes would saturate, and of where
+/// Winograd's sums would wrap. The scales are one, so each result is the exact sum, rounded as a float.
+TEST(CpuQuantized, IntegerConvIsExactOnEachSideOfItsShortcuts) {
+  for (unsigned seed = 0; seed < 48; ++seed) {
+    SCOPED_TRACE(seed);
+    Case test(seed);
+    const std::int64_t channels = test.one_of({32, 44, 96, 256});
+    const std::int64_t filters = test.one_of({32, 56});
+    const std::int64_t taps = test.one_of({1, 3});
+    const std::int64_t side = test.one_of({7, 11, 12});
+    const auto [low, high] = test.one_of<std::pair<int, int>>({{0, 128}, {128, 128}, {127, 129}, {0, 255}, {255, 255}});
+    const auto [least, greatest] =
+        test.one_of<std::pair<int, int>>({{-64, 64}, {63, 65}, {-128, 127}, {-128, -128}, {127, 127}});
+    const int rarity = test.one_of({100, 2000, 1 << 30});
+    const int zero = test.one_of({0, 0, 3, 255});
+    const Tensor image = mostly_between(test, DType::U8, {1, channels, side, side}, low, high, rarity);
+    const Tensor weight = mostly_between(test, DType::I8, {filters, channels, taps, taps}, least, greatest, rarity);
+    const Value one = ops::full(test.graph, DType::F32, {}, 1);
+    const Value x = ops::dequantize(test.input(image), {one, ops::full(test.graph, DType::U8, {}, zero)}, DType::F32);
+    const Value w = ops::dequantize(test.weight(weight), {one}, DType::F32);
+    const std::int64_t pad = taps / 2;
+    const Tensor sums = test.run({ops::conv(x, w, {}, {.pads_before = {pad, pad}, .pads_after = {pad, pad}})})[0];
+
+    for (std::int64_t i = seed % 7; i < sums.elements(); i += 7) {
+      std::int64_t expected = 0;
+      for (std::int64_t tap = 0; tap < taps * taps; ++tap) {
+        const std::int64_t row = i / side % side + tap / taps - pad;
+        const std::int64_t column = i % side + tap % taps - pad;
+        if (std::min(row, column) < 0 || std::max(row, column) >= side) continue;
+        const std::uint8_t* pixel = image.as<std::uint8_t>() + row * side + column;
+        const std::int8_t* filter = weight.as<std::int8_t>() + i / (side * side) * channels * taps * taps + tap;
+        for (std::int64_t c = 0; c < channels; ++c) {
+          expected += std::int64_t{pixel[c * side * side] - zero} * filter[c * taps * taps];
+        }
+      }
+      const double rounding = std::abs(expected) < (1 << 24) ? 0 : 2e-7 * static_cast<double>(std::abs(expected));
+      ASSERT_NEAR(Case::get(sums, i).real(), static_cast<double>(expected), rounding) << "element " << i;
+    }
+  }
+}
+
 TEST(CpuQuantized, ConvOfDequantisedOperandsMatchesFloats) {
   for (unsigned seed = 0; seed < 24; ++seed) {
     SCOPED_TRACE(seed);
     Case test(seed);
     const std::int64_t groups = test.one_of({1, 1, 2});
-    const std::int64_t channels = test.one_of({1, 3, 8, 150});
+    const std::int64_t channels = test.one_of({1, 3, 8, 36, 150});
     const std::int64_t filters = groups * test.one_of({5, 16, 36});
     const std::int64_t taps = test.one_of({1, 3});
     const std::int64_t pad = test.between(0, 1);
     const Tensor image =
         codes(test, DType::U8, {test.between(1, 2), groups * channels, test.between(3, 9), test.between(3, 14)});
-    const Value x = ops::dequantize(test.input(image),
-                                    {test.input(DType::F32, {}), test.weight(codes(test, DType::U8, {}))}, DType::F32);
+    const Value zero = test.coin() ? test.weight(codes(test, DType::U8, {})) : Value();
+    const Value x = ops::dequantize(test.input(image), {test.input(DType::F32, {}), zero}, DType::F32);
     const ops::Quantization by_filter{test.weight(DType::F32, {filters}), {}, 0};
     const ops::ConvOptions options{
         .strides = {1, test.between(1, 2)}, .pads_before = {pad, pad}, .pads_after = {pad, 0}, .groups = groups};

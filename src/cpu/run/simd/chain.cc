@@ -19,6 +19,18 @@ HWY_NOINLINE void transform(float* lanes) {
   for (int i = 0; i < Count; ++i) store(Function(load(lanes + i * kWidth)), lanes + i * kWidth);
 }
 
+/// See ir::convert.
+HWY_INLINE Vector to_whole(Vector x) {
+#if HWY_TARGET == HWY_AVX2
+  // The instruction gives the least integer for whatever does not fit. Highway mends that at twice the cost.
+  const Vector truncated{_mm256_castsi256_ps(_mm256_cvttps_epi32(x.raw))};
+  return hn::And(hn::VecFromMask(Floats(), hn::Eq(x, x)),
+                 hn::Xor(truncated, hn::VecFromMask(Floats(), hn::Ge(x, all(0x1p31F)))));
+#else
+  return as_floats(hn::ConvertTo(Integers(), hn::IfThenElseZero(hn::Eq(x, x), x)));
+#endif
+}
+
 /// Count vectors that stay in registers from the first link to the last, and so share the cost of each dispatch.
 template <int Count>
 class Tile {
@@ -44,9 +56,15 @@ class Tile {
       SNUGRT_BINARY(Max, maximum(x, y));
       SNUGRT_BINARY(AtMost, at_most(x, y));
       SNUGRT_BINARY(AtLeast, at_least(x, y));
+      SNUGRT_BINARY(AddWhole, as_floats(hn::Add(as_integers(x), as_integers(y))));
+      SNUGRT_BINARY(SubWhole, as_floats(hn::Sub(as_integers(x), as_integers(y))));
       SNUGRT_UNARY(Neg, hn::Neg(x));
       SNUGRT_UNARY(Abs, hn::Abs(x));
       SNUGRT_UNARY(Round, hn::Round(x));
+      SNUGRT_UNARY(ToWhole, to_whole(x));
+      SNUGRT_UNARY(ToReal, hn::ConvertTo(Floats(), as_integers(x)));
+      case LinkCode::Quantize: return quantize(link, values);
+      case LinkCode::Dequantize: return dequantize(link, values);
       case LinkCode::Exp: return call(transform<math::exp, Count>);
       case LinkCode::Log: return call(transform<math::log, Count>);
       case LinkCode::Erf: return call(transform<math::erf, Count>);
@@ -67,6 +85,28 @@ class Tile {
   HWY_INLINE void change(Function function) {
 #pragma GCC unroll 8
     for (int i = 0; i < Count; ++i) vectors_[i] = function(vectors_[i]);
+  }
+
+  static HWY_INLINE Vector single(ValueId id, const Lanes* values) {
+    return all(id == kNone ? 0 : values[id].at<float>(0));
+  }
+
+  HWY_INLINE void quantize(const Link& link, const Lanes* values) {
+    const Vector scale = single(link.operand, values);
+    const Vector zero_point = single(link.zero_point, values);
+    const Vector low = single(link.low, values);
+    const Vector high = single(link.high, values);
+    change([&](Vector x) SNUGRT_INLINE_LAMBDA {
+      return to_whole(at_most(at_least(hn::Add(hn::Round(hn::Div(x, scale)), zero_point), low), high));
+    });
+  }
+
+  HWY_INLINE void dequantize(const Link& link, const Lanes* values) {
+    const Vector scale = single(link.operand, values);
+    const Vector zero_point = single(link.zero_point, values);
+    change([&](Vector x) SNUGRT_INLINE_LAMBDA {
+      return hn::Mul(hn::Sub(hn::ConvertTo(Floats(), as_integers(x)), zero_point), scale);
+    });
   }
 
   HWY_INLINE void call(void (*function)(float*)) {

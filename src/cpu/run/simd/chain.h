@@ -15,7 +15,7 @@ struct ChainOutput {
   int64_t next = 0;    ///< If not zero, how much further on the next block will write. That is fetched meanwhile.
 };
 
-/// Takes the F32 lanes of `first` through `links`, whose operands are positions in `values`. The columns are whole
+/// Takes the 32-bit lanes of `first` through `links`, whose operands are positions in `values`. The columns are whole
 /// chunks. A lane may be written where it was read.
 void run_chain(Lanes first, std::span<const Link> links, const Lanes* values, Extent extent, ChainOutput out);
 

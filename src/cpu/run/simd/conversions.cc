@@ -85,13 +85,12 @@ void to_f16(Lanes a, Lanes /*b*/, Lanes /*c*/, std::byte* out, int64_t count) {
 #endif
 }
 
-/// Highway's conversion saturates, as ir::convert does.
+/// The compiler's own loop takes several shuffles for what is one load.
+template <typename Narrow>
 void to_i32(Lanes a, Lanes /*b*/, Lanes /*c*/, std::byte* out, int64_t count) {
-  const hn::RebindToSigned<Floats> integers;
   for (int64_t i = 0, end = round_up(count, kChunk); i < end; i += kWidth) {
-    const Vector real = load(a.from<float>(i));
-    hn::StoreU(hn::ConvertTo(integers, hn::IfThenElseZero(hn::Eq(real, real), real)), integers,
-               reinterpret_cast<int32_t*>(out) + i);
+    const auto narrow = hn::LoadU(hn::Rebind<Narrow, Floats>(), a.from<Narrow>(0) + i);
+    hn::StoreU(hn::PromoteTo(Integers(), narrow), Integers(), reinterpret_cast<int32_t*>(out) + i);
   }
 }
 
@@ -105,16 +104,16 @@ LaneFunction widening(DType stored) {
   switch (stored) {
     case DType::F16: return from_half<F16>;
     case DType::BF16: return from_half<Bf16>;
-    case DType::I8: return kWrap<std::int8_t, int32_t>;
-    case DType::I16: return kWrap<std::int16_t, int32_t>;
-    case DType::U16: return kWrap<uint16_t, int32_t>;
+    case DType::I8: return to_i32<std::int8_t>;
+    case DType::I16: return to_i32<std::int16_t>;
+    case DType::U16: return to_i32<uint16_t>;
     case DType::U32: return kWrap<uint32_t, int64_t>;
     case DType::I4: return kFromLowBits<4, true>;
     case DType::U4:
     case DType::F4E2M1: return kFromLowBits<4, false>;
     case DType::I2: return kFromLowBits<2, true>;
     case DType::U2: return kFromLowBits<2, false>;
-    default: return bit_width(stored) == 8 ? kWrap<uint8_t, int32_t> : nullptr;
+    default: return bit_width(stored) == 8 ? to_i32<uint8_t> : nullptr;
   }
 }
 
@@ -138,7 +137,6 @@ LaneFunction find_conversion(DType from, DType to) {
     check(from == ir::register_type(to), "{} is not stored as {}", name_of(from), name_of(to));
     return function;
   }
-  if (from == DType::F32 && to == DType::I32 && kWidth >= 8) return to_i32;
   return with_register_type(from, [to]<typename From>(From) {
     return with_register_type(to, []<typename To>(To) -> LaneFunction { return each<From, To, convert<From, To>>; });
   });

@@ -53,7 +53,10 @@ HWY_INLINE Vector exp(Vector x) {
   return hn::IfThenZeroElse(vanishes, hn::Add(half, half));
 }
 
-HWY_INLINE Vector sigmoid(Vector x) { return hn::Div(all(1), hn::Add(all(1), exp(hn::Neg(x)))); }
+HWY_INLINE Vector sigmoid(Vector x) {
+  const Vector half = scaled_exp<-1>(at_least(at_most(hn::Neg(x), all(89)), all(-80)));
+  return hn::Div(all(1), hn::MulAdd(half, all(2), all(1)));
+}
 
 /// An odd rational function, fitted for the least relative error and held to [-1, 1].
 HWY_INLINE Vector tanh(Vector x) {

@@ -16,41 +16,37 @@ constexpr int kVectorsPerPanel = kPanelWidth / kWidth;
 /// The fewest columns that a microkernel makes.
 constexpr int64_t kColumnStep = kWidth >= 8 ? kWidth : kPanelWidth;
 
-/// Tags for two integers that follow each other in depth.
-enum class BytePair : std::uint16_t {};
+/// A tag for two I16 that follow each other in depth.
 enum class ShortPair : std::uint32_t {};
 /// A ShortPair, for processors that multiply and add pairs in one instruction.
 enum class FusedPair : std::uint32_t {};
+/// Four I8, which multiply four U8.
+enum class ByteQuad : std::uint32_t {};
 
 template <typename T>
-constexpr bool kIsPair = std::is_same_v<T, BytePair> || std::is_same_v<T, ShortPair> || std::is_same_v<T, FusedPair>;
+constexpr bool kIsWhole = std::is_same_v<T, BytePair> || std::is_same_v<T, ShortPair> || std::is_same_v<T, FusedPair> ||
+                          std::is_same_v<T, ByteQuad>;
 
-using Integers = hn::RebindToSigned<Floats>;
 using HWY_NAMESPACE::load;
 
-// Pairs of I16, and the I32 sums of their products, travel in the bits of floats.
-
+HWY_INLINE Vector load(const ByteQuad* from) { return load(reinterpret_cast<const float*>(from)); }
 HWY_INLINE Vector load(const ShortPair* from) { return load(reinterpret_cast<const float*>(from)); }
 HWY_INLINE Vector load(const FusedPair* from) { return load(reinterpret_cast<const float*>(from)); }
 
-HWY_INLINE Vector load(const BytePair* from) {
-  const auto* bytes = reinterpret_cast<const std::int8_t*>(from);
-#if HWY_TARGET <= HWY_AVX2
-  const hn::Repartition<std::int16_t, Floats> shorts;
-  return hn::BitCast(Floats(), hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<std::int8_t, decltype(shorts)>(), bytes)));
-#else
-  std::int16_t shorts[2 * kWidth];
-  float lanes[kWidth];
-  std::copy_n(bytes, 2 * kWidth, shorts);
-  hwy::CopyBytes<sizeof(lanes)>(shorts, lanes);
-  return load(lanes);
-#endif
-}
-
-/// x86 has faster ways to multiply bytes, but they saturate.
 template <typename T>
-HWY_INLINE Vector add_products_of_pairs(Vector a, Vector b, Vector total) {
+HWY_INLINE Vector add_whole_products(Vector a, Vector b, Vector total) {
   const Integers d;
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (std::is_same_v<T, ByteQuad>) {
+    // Spelled out to keep the ones in memory: all the registers are taken.
+    static constexpr __v16hi kOnes{1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    __m256 products;
+    asm("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+        : "+x"(total.raw), "=&x"(products)
+        : "x"(a.raw), "x"(b.raw), "m"(kOnes));
+    return total;
+  }
+#endif
 #if HWY_TARGET <= HWY_AVX2
   if constexpr (std::is_same_v<T, FusedPair>) {
     // Spelled out, since a target of its own would compile every kernel once more for this one instruction.
@@ -78,6 +74,9 @@ HWY_INLINE void with_panel_type(DType type, Visit visit) {
 #if HWY_TARGET <= HWY_AVX2
   if (type == DType::I16 && has_vnni()) return visit(FusedPair{});
 #endif
+#if HWY_TARGET == HWY_AVX2
+  if (type == DType::U8) return visit(ByteQuad{});
+#endif
   return type == DType::I16 ? visit(ShortPair{}) : with_float_type(type, visit);
 }
 
@@ -92,7 +91,7 @@ constexpr int panels_at_once(int rows) {
 template <typename T, int Height, int Vectors>
 HWY_NOINLINE void multiply_panels(const Strip& a, const Panels& b, int64_t depth, int64_t first, const Sums& sums,
                                   const Prefetch& prefetch) {
-  constexpr int kPanels = (Vectors + kVectorsPerPanel - 1) / kVectorsPerPanel;
+  constexpr int kPanels = ceil_div(Vectors, kVectorsPerPanel);
   const int64_t a_stride = a.stride;
   const int64_t panel_stride = b.panel_stride;
   const int64_t depth_stride = b.depth_stride;
@@ -144,20 +143,24 @@ HWY_NOINLINE void multiply_panels(const Strip& a, const Panels& b, int64_t depth
 #pragma GCC unroll 16
         for (int v = 0; v < Vectors; ++v) {
           Vector& total = totals[row][v];
-          total = kIsPair<T> ? add_products_of_pairs<T>(left, columns[v], total) : hn::MulAdd(left, columns[v], total);
+          total = kIsWhole<T> ? add_whole_products<T>(left, columns[v], total) : hn::MulAdd(left, columns[v], total);
         }
       }
     }
   }
-  if constexpr (kIsPair<T>) {
-    for_each_vector(totals, [](Vector& total, int, int) SNUGRT_INLINE_LAMBDA {
-      total = hn::ConvertTo(Floats(), hn::BitCast(Integers(), total));
-    });
-  }
 
   float* const out = sums.data + first * kPanelWidth;
   const int64_t stride = sums.stride;
-  if (sums.accumulate) {
+  const bool whole = kIsWhole<T> && sums.whole;
+  if (kIsWhole<T> && !whole) {
+    for_each_vector(totals, [](Vector& total, int, int)
+                                SNUGRT_INLINE_LAMBDA { total = hn::ConvertTo(Floats(), as_integers(total)); });
+  }
+  if (sums.accumulate && whole) {
+    for_each_vector(totals, [&](Vector& total, int row, int column) SNUGRT_INLINE_LAMBDA {
+      total = as_floats(hn::Add(as_integers(total), as_integers(load(out + row * stride + column))));
+    });
+  } else if (sums.accumulate) {
     for_each_vector(totals, [&](Vector& total, int row, int column)
                                 SNUGRT_INLINE_LAMBDA { total = hn::Add(total, load(out + row * stride + column)); });
   }
@@ -198,7 +201,8 @@ void multiply_strip(const Strip& a, const Panels& b, int64_t depth, int64_t colu
       const Finish finish = sums.finish == nullptr ? Finish{} : sums.finish->from(row, 0);
       HWY_NAMESPACE::multiply_strip(
           {a.data + row * a.stride, 0, 1, a.run, a.gap}, b, depth, columns,
-          {sums.data + row * sums.stride, 0, sums.accumulate, sums.finish == nullptr ? nullptr : &finish}, prefetch);
+          {sums.data + row * sums.stride, 0, sums.accumulate, sums.finish == nullptr ? nullptr : &finish, sums.whole},
+          prefetch);
     }
     return;
   }
@@ -279,6 +283,16 @@ void multiply_by_columns(const Strip& a, const std::byte* b, DType type, int64_t
 
 void widen(const std::byte* from, DType type, float* out, int64_t count) {
   SNUGRT_DISPATCH(widen)(from, type, out, count);
+}
+
+Panels prepared(const Panels& panels, int64_t depth, int64_t columns, int64_t rows, float* buffer) {
+  if (panels.type == DType::F32 || rows <= kMaxUnpreparedRows) return panels;
+  for (int64_t panel = 0; panel * kPanelWidth < columns; ++panel) {
+    widen(panels.data + 2 * panel * panels.panel_stride, panels.type, buffer + panel * depth * kPanelWidth,
+          depth * kPanelWidth);
+  }
+  return {reinterpret_cast<const std::byte*>(buffer), panels.type == DType::I8 ? DType::I16 : DType::F32,
+          depth * kPanelWidth};
 }
 
 }  // namespace snugrt::cpu

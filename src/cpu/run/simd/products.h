@@ -11,6 +11,7 @@ inline constexpr int64_t kStripRows = 6;
 
 /// A right operand in panels of kPanelWidth columns, all of which may be read. Strides count elements.
 /// With I8 or I16, an element is a pair of them, and so is each float of the left operand a pair of I16.
+/// With U8, it is four I8, and each float four U8; see ByteBlock.
 struct Panels {
   const std::byte* data = nullptr;
   DType type = DType::F32;
@@ -58,6 +59,7 @@ struct Sums {
   int64_t stride = 0;
   bool accumulate = false;         ///< Add to what is there.
   const Finish* finish = nullptr;  ///< If set, the sums go through it instead.
+  bool whole = false;              ///< The sums of integers stay I32, and wrap. They take no finish.
 };
 
 /// Memory to fetch into the cache meanwhile: for panel p, from data + p * panel_bytes on, `step` bytes further for
@@ -79,6 +81,12 @@ void multiply_by_columns(const Strip& a, const std::byte* b, DType type, int64_t
 
 /// Converts halves to floats, or pairs of I8 to pairs of I16. Both sides have room to the end of their last chunk.
 void widen(const std::byte* from, DType type, float* out, int64_t count);
+
+/// For this few rows, it does not pay to bring panels into another form first.
+inline constexpr int64_t kMaxUnpreparedRows = 2 * kStripRows;
+
+/// The panels as they are, or widened into `buffer` if that pays for this many rows.
+Panels prepared(const Panels& panels, int64_t depth, int64_t columns, int64_t rows, float* buffer);
 
 /// One query's softmax so far.
 struct RunningSoftmax {

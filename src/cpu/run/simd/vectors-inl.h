@@ -19,12 +19,16 @@ namespace snugrt::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::CappedTag<float, kChunk>;
+using Integers = hn::RebindToSigned<Floats>;
 using Vector = hn::Vec<Floats>;
 inline constexpr int64_t kWidth = hn::MaxLanes(Floats());
 
 /// Tags for the two kinds of 16-bit float in memory.
 enum class F16 : std::uint16_t {};
 enum class Bf16 : std::uint16_t {};
+
+/// A tag for two I8 that follow each other in a product's depth.
+enum class BytePair : std::uint16_t {};
 
 /// Calls visit(T{}) with the type in memory of F32, F16 or BF16.
 template <typename Visit>
@@ -35,6 +39,13 @@ HWY_INLINE void with_float_type(DType type, Visit visit) {
 
 HWY_INLINE Vector all(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, Floats(), to); }
+
+// Integers travel in the bits of floats.
+template <typename V>
+HWY_INLINE Vector as_floats(V integers) {
+  return hn::BitCast(Floats(), integers);
+}
+HWY_INLINE hn::Vec<Integers> as_integers(Vector bits) { return hn::BitCast(Integers(), bits); }
 
 template <typename D = Floats>
 HWY_INLINE hn::Vec<D> load(const float* from, D d = {}) {
@@ -56,6 +67,21 @@ HWY_INLINE hn::Vec<D> load(const F16* from, D d = {}) {
   float lanes[hn::MaxLanes(d)];
   for (std::size_t i = 0; i < hn::Lanes(d); ++i) lanes[i] = f16_to_float(static_cast<std::uint16_t>(from[i]));
   return hn::LoadU(d, lanes);
+#endif
+}
+
+/// Gives a pair of I16 in each lane.
+HWY_INLINE Vector load(const BytePair* from) {
+  const auto* bytes = reinterpret_cast<const std::int8_t*>(from);
+#if HWY_TARGET <= HWY_AVX2
+  const hn::Repartition<std::int16_t, Floats> shorts;
+  return as_floats(hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<std::int8_t, decltype(shorts)>(), bytes)));
+#else
+  std::int16_t shorts[2 * kWidth];
+  float lanes[kWidth];
+  std::copy_n(bytes, 2 * kWidth, shorts);
+  hwy::CopyBytes<sizeof(lanes)>(shorts, lanes);
+  return load(lanes);
 #endif
 }
 

@@ -114,25 +114,40 @@ WantedOutput read_output(object output, AnswerFormat& format) {
   return wanted;
 }
 
+constexpr std::size_t kLongestValue = 32;
+
+/// Returns the end of what it wrote.
 template <typename T>
-void append_value(std::string& json, T value) {
+char* write_value(char* to, T value) {
+  const auto write = [&](std::string_view word) { return std::ranges::copy(word, to).out; };
   if constexpr (std::is_same_v<T, bool>) {
-    json += value ? "true" : "false";
-  } else if (std::isfinite(value)) {
-    char digits[32];
-    json.append(digits, std::to_chars(digits, std::end(digits), value).ptr);
+    return write(value ? "true" : "false");
   } else {
-    json += std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity";  // As Python's parsers read them.
+    if (std::isfinite(value)) return std::to_chars(to, to + kLongestValue, value).ptr;
+    return write(std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity");  // As Python's parsers read them.
   }
 }
 
-std::string values_of(const Output& output) {
-  if (!output.tensor) return to_json(output.texts);
-  std::string json = "[";
-  with_elements(output.tensor, [&](auto elements) {
-    for (const auto value : elements) append_value(json.size() > 1 ? json += ',' : json, widen(value));
+void append_values(std::string& json, const Tensor& tensor) {
+  constexpr std::size_t kUsualValue = 12;
+  json.reserve(json.size() + tensor.elements() * kUsualValue);
+  char block[4096] = "[";
+  char* end = block + 1;
+  with_elements(tensor, [&](auto elements) {
+    for (const auto value : elements) {
+      if (std::end(block) - end <= kLongestValue) json.append(block, std::exchange(end, block));
+      end = write_value(end, widen(value));
+      *end++ = ',';
+    }
   });
-  return json += ']';
+  json.append(block, end - (tensor.elements() > 0 ? 1 : 0)) += ']';
+}
+
+/// Large values go straight into the body, so records are left open for further members.
+std::string left_open(const Record& record) {
+  std::string json = record.json();
+  json.back() = ',';
+  return json;
 }
 
 }  // namespace
@@ -160,21 +175,24 @@ InferRequest read_infer(const std::shared_ptr<const std::string>& body, std::siz
 }
 
 std::optional<std::size_t> write_infer(const InferResult& result, const AnswerFormat& format, std::string& body) {
-  std::vector<Record> described;
   std::vector<const Output*> binary;
   std::size_t binary_bytes = 0;
+  body = left_open(describe_answer(result.model, format.id, {})) + R"("outputs":[)";
   for (const Output& output : result.outputs) {
-    Record& record = described.emplace_back(describe(output));
+    body.append(body.ends_with('[') ? "" : ",").append(left_open(describe(output)));
     const auto listed = format.outputs.find(output.name);
     if (listed != format.outputs.end() ? listed->second : format.binary) {
-      record.json_only("parameters", fmt::format(R"({{"binary_data_size":{}}})", output.bytes()));
+      body += fmt::format(R"("parameters":{{"binary_data_size":{}}})", output.bytes());
       binary.push_back(&output);
       binary_bytes += output.bytes();
+    } else if (output.tensor) {
+      append_values(body += R"("data":)", output.tensor);
     } else {
-      record.json_only("data", values_of(output));
+      body += R"("data":)" + to_json(output.texts);
     }
+    body += '}';
   }
-  body = describe_answer(result.model, format.id, described).json();
+  body += "]}";
   const std::size_t json_bytes = body.size();
   body.reserve(json_bytes + binary_bytes);
   for (const Output* output : binary) output->append_bytes(body);

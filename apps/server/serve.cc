@@ -19,7 +19,10 @@ std::atomic<bool> stop_asked = false;
 
 void prepare_process() {
   // With an arena for each of many threads, freed requests would pile up where no other thread can use them.
-  mallopt(M_ARENA_MAX, 2);
+  mallopt(M_ARENA_MAX, 1);
+  // Fresh pages for each large request and answer cost more than its copies. look_after returns these.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;

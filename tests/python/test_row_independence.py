@@ -1,5 +1,6 @@
 """The compiler's proof that runs may be joined along the first axis, against real runs."""
 
+import collections
 import random
 
 import numpy as np
@@ -105,6 +106,49 @@ def test_whatever_is_proved_runs_alike_apart_and_together(seed, write_model):
     engine = chain(write_model, steps, generator.choice)
     assert engine.rows_are_independent or seed % 3, (steps, engine.row_obstacle)
     assert not (engine.rows_are_independent and joining_changes_results(engine, seed)), steps
+
+
+def shuffled_views(write_model, generator):
+    """Scatters the batch among other axes, works along one, and gathers it again, not always rightly."""
+    factors, order = [-1, 2, 2, 2, 2], generator.sample(range(5), 5)
+    moved = [factors[axis] for axis in order]
+    merged = [
+        np.prod(run).clip(-1) for run in np.split(moved, sorted(generator.sample(range(1, 5), 2)))
+    ]
+    back = order if generator.random() < 0.7 else generator.sample(range(5), 5)
+    work = generator.choice(
+        [
+            "Softmax<axis={axis}>(c)",
+            "CumSum(c, along)",
+            "Slice(c, im1, far, axes, im1)",
+            "LayerNormalization<axis={axis}>(c, unit)",
+        ]
+    ).format(axis=(axis := generator.randrange(3)))
+    path = write_model(
+        f"""g (float[batch, 4, 4] x) => (float[batch, 4, 4] y) {{
+            a = Reshape(x, factors)  b = Transpose<perm={order}>(a)  c = Reshape(b, merged)
+            d = {work}
+            e = Reshape(d, parted)  f = Transpose<perm={np.argsort(back).tolist()}>(e)
+            y = Reshape(f, whole)
+        }}""",
+        factors=np.int64(factors),
+        merged=np.int64(merged),
+        parted=np.int64([factors[axis] for axis in back]),
+        along=np.int64(axis),
+        axes=np.int64([axis]),
+        unit=np.float32([1]),
+        **WEIGHTS,
+    )
+    return snugrt.compile(path, "cpu", cache=False)
+
+
+def test_the_proof_follows_the_batch_through_any_view(write_model):
+    verdicts = collections.Counter()
+    for seed in range(150):
+        engine = shuffled_views(write_model, random.Random(seed))
+        verdicts[engine.rows_are_independent, joining_changes_results(engine, seed)] += 1
+        assert not verdicts[True, True], seed
+    assert verdicts[True, False] > 30 and verdicts[False, True] > 30
 
 
 @pytest.mark.parametrize(

@@ -69,13 +69,15 @@ def test_generation_stops_when_its_client_leaves(path, expected, serve):
 
 
 def test_an_idle_engine_sleeps_to_make_room_for_generation(expected, repository, serve, tmp_path):
-    stack = Stack(tmp_path, width=1024, layers=4)
-    install(repository, "stack", stack.path)
+    for seed in range(
+        2
+    ):  # One alone would nearly fill the budget, and so would stream its weights.
+        install(repository, f"stack{seed}", Stack(tmp_path, seed, width=1024, layers=2).path)
     with serve() as server:
         weights = server.metric("snugrt_memory_used_bytes")
     with serve("--budget", weights + 200_000) as server:
-        assert server.metric("snugrt_model_awake", model="stack") == 1
+        assert server.metric("snugrt_model_awake") == 3
         request = {"text_input": 200 * "memory ", "max_new_tokens": 4}
         body = server.request("/v2/models/t5/generate", request)[1]
         assert json.loads(body)["text_output"] == expected(request["text_input"], max_new_tokens=4)
-        assert server.metric("snugrt_model_awake", model="stack") == 0
+        assert server.metric("snugrt_model_awake") == 2

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import generation, interfaces, large_batch, memory_rules, runners, serving
+from bench import features, generation, interfaces, large_batch, memory_rules, runners, serving
 from bench.measure import MIB, Footprint
 from bench.models import Model
 from bench.processes import Process, export_all, side_by_side
@@ -256,6 +256,7 @@ SCENARIOS: dict[str, Callable[[str, int], None]] = {
     "large-batch-t5": large_batch.large_batch_t5,
     "generation": generation.speed,
     "interfaces": interfaces.interfaces,
+    "features": features.features,
     "large-build": memory_rules.large_build,
     "build-scaling": build_scaling,
     "plan-accuracy": memory_rules.plan_accuracy,

@@ -7,6 +7,7 @@ import json
 import mmap
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -100,12 +101,18 @@ def started_server(
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Gives its process id, and its addresses by protocol."""
     command = ["snugrt", "serve", str(repository), f"--device={device}", "--json", *options]
-    with subprocess.Popen(
-        [*command, "--http-port=0", "--grpc-port=0"], stdout=subprocess.PIPE
-    ) as server:
+    command += ["--http-port=0", "--grpc-port=0"]
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as server,
+    ):
         try:
             assert server.stdout
             yield server.pid, json.loads(server.stdout.readline())
+        except Exception:
+            log.seek(0)
+            print(log.read(), file=sys.stderr)
+            raise
         finally:
             server.terminate()
 

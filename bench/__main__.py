@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from bench import processes, runners, speed
-from bench.scenarios import SCENARIOS
+from bench.scenarios import MOSTLY_WITHOUT_PYTORCH, SCENARIOS
 from bench.workloads import UNTUNED, WORKLOADS
 
 
@@ -51,14 +51,15 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     on_gpu = arguments.device == "cuda"
-    if on_gpu:
-        processes.preload_pytorch()
     beginnings = tuple(arguments.names) or ""
     workloads = [w for w in arguments.workloads if w.name.startswith(beginnings)]
     jobs = arguments.jobs or (len(os.sched_getaffinity(0)) if on_gpu else 1)
+    scenarios = {name for name in SCENARIOS if name.startswith(tuple(arguments.names))}
+    if on_gpu and (workloads or scenarios - MOSTLY_WITHOUT_PYTORCH):
+        processes.preload_pytorch()
 
     for name, scenario in SCENARIOS.items():
-        if name.startswith(tuple(arguments.names)):
+        if name in scenarios:
             print(
                 f"{name}: {scenario.__doc__} Memory is the growth of the process, in MiB.\n",
                 flush=True,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import os
 import statistics
@@ -84,12 +85,28 @@ def _has_gpu_context() -> bool:
     return bool(active.value)
 
 
-def _gpu_used() -> float:
+def trim_heap() -> None:
+    """For before a baseline: free heap that is still resident would hide growth."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
+@functools.cache
+def _process_lister() -> Callable[[], list[Any]]:
     import pynvml
 
     pynvml.nvmlInit()
-    gpus = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-    users = [user for gpu in gpus for user in pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)]
+    gpus = [*map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))]
+
+    def users() -> list[Any]:
+        return [user for gpu in gpus for user in pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)]
+
+    users()
+    trim_heap()  # NVML's start leaves megabytes there.
+    return users
+
+
+def _gpu_used() -> float:
+    users = _process_lister()()
     own = [user.usedGpuMemory for user in users if user.pid == os.getpid()]
     if not own and _has_gpu_context():
         return math.nan  # The driver knows it by another number, as in some containers.

@@ -5,8 +5,8 @@ Every figure is the growth of a fresh process, as the OS or the driver reports i
 
 from __future__ import annotations
 
-import ctypes
 import gc
+import importlib
 import itertools
 import tempfile
 import threading
@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 
 from bench import features, generation, interfaces, large_batch, memory_rules, runners, serving
-from bench.measure import MIB, Footprint
-from bench.models import Model
+from bench.measure import MIB, Footprint, trim_heap
+from bench.models import Arrays, Model
 from bench.processes import Process, export_all, side_by_side
 from bench.refit import cache_and_refit
 from bench.saved_engines import saved_engines
@@ -39,11 +39,13 @@ def _model(name: str, device: str) -> Model:
 def _baseline(runner: str, device: str) -> Footprint:
     """The process with its library loaded and its GPU context open, and no model."""
     runners.import_library(runner)
-    if device == "cuda":
+    if runner == "eager":
         import torch
 
         torch.cuda.synchronize()
-    ctypes.CDLL(None).malloc_trim(0)  # Free heap that is still resident would hide growth.
+    elif device == "cuda":
+        importlib.import_module("snugrt").describe_device(device)
+    trim_heap()
     return Footprint.now(device)
 
 
@@ -60,13 +62,23 @@ def _columns(device: str) -> list[str]:
     return ["Host RSS", "Host private", *(["Device"] if device == "cuda" else [])]
 
 
+def _open_model(model: Model, inputs: Arrays, runner: str, device: str) -> Callable[[], object]:
+    if runner != "snugrt":
+        return runners.factory(runner, device)(model, inputs, device).run
+    import snugrt
+
+    engine = snugrt.compile(model.onnx(), device, shapes={"x": model.shape})
+    x = inputs["x"] if device == "cpu" else snugrt.tensor(inputs["x"], device)
+    return lambda: engine.run({"x": x})
+
+
 def _hold_all(models: list[Model], runner: str, device: str) -> Iterator[list[Footprint]]:
     inputs = models[0].inputs()
     before, held, growth = _baseline(runner, device), [], []
     for model in models:
-        held.append(runners.factory(runner, device)(model, inputs, device))
+        held.append(_open_model(model, inputs, runner, device))
         for _ in range(2):  # A second run may record a graph, or a pattern of allocations.
-            held[-1].run()
+            held[-1]()
         gc.collect()
         growth.append(Footprint.now(device) - before)
     yield growth
@@ -83,14 +95,14 @@ def _further_context(model: Model, device: str) -> Iterator[tuple[int, Footprint
 
     def work(turn: AbstractContextManager[object]) -> None:
         together.wait()
-        for _ in range(1 if device == "cpu" else 100):
+        for _ in range(1 if device == "cpu" else 30):
             with turn:
                 engine.run(inputs)
 
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(work, threads * [threading.Lock()]))
         snugrt.trim(device)
-        before = Footprint.now(device)
+        before = _baseline("snugrt", device)
         list(pool.map(work, threads * [nullcontext()]))
         scratch = sum(row.bytes for row in snugrt.memory(device).rows if row.purpose == "scratch")
         contexts = scratch // engine.plan().scratch_bytes
@@ -223,10 +235,10 @@ def _run_chain(paths: list[Path], runner: str, device: str) -> Iterator[Footprin
     before = _baseline(runner, device)
     parts = [_open_part(runner, device, path, part) for part, path in enumerate(paths)]
     x: Any = np.ones((CHAIN_TOKENS, CHAIN_WIDTH), np.float32)
-    if device == "cuda":
-        import torch
-
-        x = torch.from_numpy(x).cuda()
+    if runner == "eager":
+        x = importlib.import_module("torch").from_numpy(x).cuda()
+    elif device == "cuda":
+        x = importlib.import_module("snugrt").tensor(x, device)
     for part in itertools.chain(parts, parts, parts):
         x = part(x)
     yield Footprint.now(device) - before
@@ -265,3 +277,16 @@ SCENARIOS: dict[str, Callable[[str, int], None]] = {
     "saved-engines": saved_engines,
     "serving": serving.serving,
 }
+
+MOSTLY_WITHOUT_PYTORCH = {
+    *(
+        "chained-engines",
+        "build-residue",
+        "ten-models",
+        "large-build",
+        "plan-accuracy",
+        "streaming",
+    ),
+    *("large-batch-t5", "generation", "compiled-generation"),
+}
+"""Only their peers import PyTorch, so SnugRT's processes start at once and hold none of it."""

@@ -45,6 +45,7 @@ nb::list run_in_order(const Engine& engine, const std::function<std::vector<Tens
 void bind_tensor(nb::module_& module);
 void bind_reports(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_snapshot(nb::module_& module);
 void bind_torch(nb::module_& module);
 void bind_aten(nb::module_& module);
 void bind_generator(nb::module_& module);

@@ -65,6 +65,7 @@ NB_MODULE(_core, module) {
   bind_exception<OutOfBudget>(module, "OutOfBudget", error, "A load or a run does not fit. Everything stays usable.");
   bind_tensor(module);
   bind_reports(module);
+  bind_snapshot(module);
   bind_torch(module);
   bind_engine(module);
   bind_aten(module);

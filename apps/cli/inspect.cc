@@ -89,6 +89,8 @@ ExitStatus inspect_command(const Arguments& arguments) {
                        {"precision", engine.precision()},
                        {"inputs", describe_ports(engine.inputs(), "input", ports)},
                        {"outputs", describe_ports(engine.outputs(), "output", ports)},
+                       {"rows_are_independent", engine.rows_are_independent()},
+                       {"row_obstacle", engine.row_obstacle()},
                        {"weights", describe_weights(engine, weights)},
                        {"steps", describe_steps(engine, steps)}};
   if (arguments.json) {
@@ -98,6 +100,11 @@ ExitStatus inspect_command(const Arguments& arguments) {
   fmt::print("{}, for {}, in {}\n", engine.name(), engine.target(),
              engine.precision().empty() ? "the model's own types" : engine.precision());
   ports.print();
+  if (engine.rows_are_independent()) {
+    fmt::print("Rows are independent, so runs may be joined in batches\n");
+  } else {
+    fmt::print("Rows are not known to be independent: {}\n", engine.row_obstacle());
+  }
   fmt::print("{} weights\n", report["weights"].size());
   if (arguments.list_weights) weights.print();
   fmt::print("{} steps\n", report["steps"].size());

@@ -150,8 +150,8 @@ void write_page(const std::string& path, const Json& plans) {
 
 /// What to leave between a plan and a budget: weights, scratch, inputs and outputs each round up to whole pages.
 std::int64_t rounding_bytes(const std::vector<Model>& models) {
-  const std::int64_t page = models.front().engine.device().is_cpu() ? 64 << 10 : 2 << 20;
-  return page * (std::ssize(models) + 3);
+  const auto& [engine, shapes] = models.front();
+  return engine.plan(shapes).page_bytes * (std::ssize(models) + 3);
 }
 
 /// Adds to the report whether the plan fits --budget, and the largest extent that would.

@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from snugrt import ort
 from snugrt._arrays import read_safetensors, tensor
@@ -9,11 +10,15 @@ from snugrt._core import (
     Error,
     KernelTime,
     MemoryReport,
+    MemoryRow,
     OutOfBudget,
     Plan,
+    PlannedBuffer,
     Port,
+    Step,
     Tensor,
     Unsupported,
+    Weight,
     describe_device,
     memory,
     reset_peak,
@@ -28,11 +33,15 @@ from snugrt._generator import Generation, Generator
 __version__ = version()
 
 
-def __getattr__(name: str) -> ModuleType:
-    """Imports `snugrt.torch`, and so PyTorch, only when it is used."""
-    if name != "torch":
-        raise AttributeError(f"module 'snugrt' has no attribute {name!r}")
-    return import_module("snugrt.torch")
+if TYPE_CHECKING:
+    from snugrt import torch as torch
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """Imports `snugrt.torch`, and so PyTorch, only when it is used."""
+        if name != "torch":
+            raise AttributeError(f"module 'snugrt' has no attribute {name!r}")
+        return import_module("snugrt.torch")
 
 
 __all__ = [
@@ -42,11 +51,15 @@ __all__ = [
     "Generator",
     "KernelTime",
     "MemoryReport",
+    "MemoryRow",
     "OutOfBudget",
     "Plan",
+    "PlannedBuffer",
     "Port",
+    "Step",
     "Tensor",
     "Unsupported",
+    "Weight",
     "check",
     "compile",
     "describe_device",

@@ -60,6 +60,7 @@ class Engine:
         self._core.sleep()
 
     def wake(self) -> None:
+        """Packs the weights onto the device again."""
         self._core.wake()
 
     def save(self, path: Path, *, weights: bool = True) -> None:

@@ -9,7 +9,7 @@ import re
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -159,6 +159,16 @@ class Generator:
         """Where a generator will go. Under mpirun, each rank takes a GPU of its own."""
         return _core.device_of_this_rank(device)
 
+    @overload
+    def generate(self, prompts: str, **options: Any) -> str: ...  # type: ignore[overload-overlap]
+    @overload
+    def generate(self, prompts: Sequence[int], **options: Any) -> list[int]: ...
+    @overload
+    def generate(self, prompts: Iterable[str], **options: Any) -> list[str]: ...
+    @overload
+    def generate(self, prompts: Iterable[Sequence[int]], **options: Any) -> list[list[int]]: ...
+    @overload
+    def generate(self, prompts: Iterable[Prompt], **options: Any) -> list[str | list[int]]: ...
     def generate(self, prompts: Prompt | Iterable[Prompt], **options: Any) -> Any:
         """Gives a result for each prompt: text for text, and new tokens for tokens.
 

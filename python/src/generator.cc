@@ -53,11 +53,13 @@ void bind_generator(nb::module_& module) {
       .def_prop_ro("rank", &Generator::rank)
       .def_prop_ro("ranks", &Generator::ranks);
   nb::class_<Tokenizer>(module, "Tokenizer")
-      .def("encode", [](const Tokenizer& self, const std::string& text) { return self.encode(text); })
+      .def(
+          "encode", [](const Tokenizer& self, const std::string& text) { return self.encode(text); }, unlocked)
       .def("decode", [](const Tokenizer& self, const Tokens& tokens) { return self.decode(tokens); });
-  module.def("open_tokenizer", open_tokenizer);
-  module.def("device_of_this_rank",
-             [](const std::string& name) { return Generator::device_of_this_rank(name).name(); });
+  module.def("open_tokenizer", open_tokenizer, unlocked);
+  module.def(
+      "device_of_this_rank", [](const std::string& name) { return Generator::device_of_this_rank(name).name(); },
+      unlocked);
   module.def("make_generator", make_generator, nb::call_guard<Interruptible>());
 }
 

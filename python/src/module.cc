@@ -32,6 +32,16 @@ nb::handle bind_exception(nb::module_& module, const char* name, nb::handle base
   return type;
 }
 
+nb::typed<nb::dict, std::string, Tensor> read_tensors(const std::string& path) {
+  const NamedTensors stored = [&] {
+    const nb::gil_scoped_release unlocked;
+    return read_safetensors(path);
+  }();
+  nb::dict tensors;
+  for (const auto& [name, tensor] : stored) tensors[name.c_str()] = tensor;
+  return tensors;
+}
+
 void bind_functions(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> unlocked;
   const auto device = "device"_a = "auto";
@@ -43,14 +53,10 @@ void bind_functions(nb::module_& module) {
   module.def("set_budget", set_budget, "bytes"_a.none(), device, unlocked);
   module.def("parse_bytes", parse_bytes);
   module.def("format_bytes", format_bytes);
-  module.def("supported_ops", supported_ops);
-  module.def("read_safetensors", [](const std::string& path) {
-    nb::dict tensors;
-    for (const auto& [name, tensor] : read_safetensors(path)) tensors[name.c_str()] = tensor;
-    return tensors;
-  });
+  module.def("supported_ops", supported_ops, "The ONNX operators that SnugRT knows, sorted.");
+  module.def("read_safetensors", read_tensors);
   module.def("prune_cache", prune_cache, unlocked);
-  module.def("check_model", check_model, unlocked);
+  module.def("check_model", check_model, nb::call_guard<Interruptible>());
 }
 
 }  // namespace

@@ -36,9 +36,12 @@ nb::tuple labelled_shape(const PortInfo& port) {
 
 void bind_descriptions(nb::module_& module) {
   tensor_record<PortInfo>(module, "Port")
-      .def_prop_ro("shape", labelled_shape, "Numbers, and names such as 'batch' where an extent varies.");
+      .def_prop_ro("shape", labelled_shape, nb::sig("def shape(self) -> tuple[int | str, ...]"),
+                   "Numbers, and names such as 'batch' where an extent varies.");
   tensor_record<WeightInfo>(module, "Weight")
-      .def_prop_ro("shape", [](const WeightInfo& self) { return to_tuple(self.shape); })
+      .def_prop_ro(
+          "shape", [](const WeightInfo& self) { return to_tuple(self.shape); },
+          nb::sig("def shape(self) -> tuple[int, ...]"))
       .def_ro("baked", &WeightInfo::baked)
       .def_ro("present", &WeightInfo::present);
   record<StepInfo>(module, "Step", "{0.kind}, {0.name!r}, sources={0.sources}")

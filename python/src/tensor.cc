@@ -135,7 +135,9 @@ void bind_tensor(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor", "A dense array on any device, for programs that use no array framework.")
       .def(
           "__init__", [](Tensor* self, nb::handle source) { new (self) Tensor(to_tensor(source)); }, "source"_a)
-      .def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.shape()); })
+      .def_prop_ro(
+          "shape", [](const Tensor& self) { return to_tuple(self.shape()); },
+          nb::sig("def shape(self) -> tuple[int, ...]"))
       .def_prop_ro("dtype", [](const Tensor& self) { return name_of(self.dtype()); })
       .def_prop_ro("device", [](const Tensor& self) { return self.device().name(); })
       .def_prop_ro("nbytes", &Tensor::bytes)
@@ -143,10 +145,13 @@ void bind_tensor(nb::module_& module) {
           "to", [](const Tensor& self, std::string_view device) { return self.to(DeviceId::parse(device)); },
           "device"_a, nb::call_guard<nb::gil_scoped_release>(), "The same memory if it is there already, else a copy.")
       .def("view", reinterpret, "dtype"_a, "The same memory as another type of the same size.")
-      .def("numpy", to_numpy, nb::sig("def numpy(self) -> typing.Any"), "A view on the CPU; a copy from a GPU.")
-      .def("__dlpack__", to_dlpack)
-      .def("__dlpack_device__",
-           [](const Tensor& self) { return nb::make_tuple(dlpack_device_type(self.device()), self.device().ordinal); })
+      .def("numpy", to_numpy, nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
+           "A view on the CPU; a copy from a GPU.")
+      .def("__dlpack__", to_dlpack, nb::sig("def __dlpack__(self, **options: typing.Any) -> typing.Any"))
+      .def(
+          "__dlpack_device__",
+          [](const Tensor& self) { return nb::make_tuple(dlpack_device_type(self.device()), self.device().ordinal); },
+          nb::sig("def __dlpack_device__(self) -> tuple[int, int]"))
       .def("__repr__", [](nb::handle self) {
         return nb::str("Tensor({0.dtype}, shape={0.shape}, device='{0.device}')").format(self);
       });

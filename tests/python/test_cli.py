@@ -3,6 +3,8 @@
 import io
 import json
 import re
+import shlex
+import subprocess
 
 import ml_dtypes
 import numpy as np
@@ -81,6 +83,7 @@ def test_build_inspect_and_run(perceptron, device, cli, tmp_path):
     assert cli.json("check", engine)["supported"]
     inspected = cli.json("inspect", engine, "--device", device)
     assert inspected["inputs"][0]["labels"] == ["batch", "16"]
+    assert inspected["rows_are_independent"]
     assert {weight["name"] for weight in inspected["weights"]} == {"up", "down"}
     np.save(tmp_path / "x", perceptron.x)
     cli("run", engine, "--device", device, "--input", f"x={tmp_path}/x.npy", "--output", tmp_path)
@@ -176,6 +179,53 @@ def test_cache_list_and_prune(perceptron, cli, tmp_path):
 )
 def test_exit_status_tells_the_kind_of_failure(arguments, status, cause, perceptron, cli):
     assert re.search(cause, cli.error("bench", perceptron.path, *arguments, status=status))
+
+
+COMMANDS = [
+    "run",
+    "build",
+    "plan",
+    "bench",
+    "check",
+    "inspect",
+    "cache list",
+    "cache prune",
+    "generate",
+    "serve",
+    "exec",
+]
+
+
+def test_the_top_help_lists_every_command(cli):
+    listed = re.findall(r"^  ([a-z]+) +\w", cli("--help").stdout, re.MULTILINE)
+    assert listed == [*dict.fromkeys(command.split()[0] for command in COMMANDS)]
+    assert "'biuld' is not a command" in cli.error("biuld", status=2)
+    assert "choose a command" in cli.error(status=2)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_explains_each_option_and_gives_an_example(command, cli, tmp_path, monkeypatch):
+    text = cli(*command.split(), "--help").stdout
+    # An explanation starts in column 34, on the option's line or else on the next.
+    options = re.findall(r"^  -.*\n(?: {34}.*\n)?", text, re.MULTILINE)
+    assert len(options) > 1
+    assert all(re.search(r"^.{33} \S", option, re.MULTILINE) for option in options)
+    assert "Exit status" in text
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SNUGRT_CACHE_DIR", str(tmp_path))
+    example = shlex.split(re.search(r"Example:\n  snugrt (.*)", text)[1])
+    assert example[0] == command.split()[0]
+    cli(*example, status=0 if example[0] == "cache" else 1)  # Only the model is missing.
+    assert "--bogus" in cli.error(*example, "--bogus", status=2)
+
+
+def test_a_report_that_cannot_be_printed_is_a_failure(perceptron, cli):
+    with open("/dev/full", "w") as full:
+        assert subprocess.run([cli.path, "check", perceptron.path], stdout=full).returncode == 1
+
+
+def test_a_report_may_go_to_a_pipe(perceptron, cli):
+    assert "</html>" in cli("plan", perceptron.path, "--html", "/dev/stdout").stdout
 
 
 def test_json_callers_get_errors_as_json(cli):

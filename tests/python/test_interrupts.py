@@ -1,12 +1,16 @@
 """Long work shows progress, and Ctrl-C stops it and leaves nothing behind."""
 
+import contextlib
 import os
 import pty
+import resource
+import select
 import signal
 import subprocess
 import sys
 import time
 
+import numpy as np
 import onnx
 import pytest
 
@@ -30,11 +34,28 @@ def huge_model(write_model, tmp_path):
     return path
 
 
-def start(*command, **streams):
+@contextlib.contextmanager
+def on_a_terminal(*command):
+    """The process, and a function that waits until it has shown some text on standard error."""
+    terminal, its_end = pty.openpty()
     # Under a shell's `&`, the tests would pass on an ignored SIGINT.
-    return subprocess.Popen(
-        command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **streams
+    process = subprocess.Popen(
+        command, stderr=its_end, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     )
+    os.close(its_end)
+
+    def wait_to_see(text):
+        shown = b""
+        while text not in shown:
+            assert select.select([terminal], [], [], 60)[0], f"it showed only {shown}"
+            shown += os.read(terminal, 100)
+
+    try:
+        yield process, wait_to_see
+    finally:
+        process.kill()
+        process.wait()
+        os.close(terminal)
 
 
 @pytest.mark.parametrize("interface", ["cli", "python"])
@@ -47,21 +68,16 @@ def test_saving_shows_progress_and_ctrl_c_keeps_the_old_file(interface, huge_mod
         "cli": [cli.path, "build", huge_model, "--target=cpu", "-o", engine],
         "python": [sys.executable, "-c", script, huge_model, engine],
     }[interface]
-    terminal, its_end = pty.openpty()
-    with start(*command, stderr=its_end) as process:
-        os.close(its_end)
+    with on_a_terminal(*command) as (process, wait_to_see):
         while len(os.listdir(engine.parent)) == 1:
             assert process.poll() is None
             time.sleep(0.002)
         process.send_signal(signal.SIGSTOP)  # Progress shows once the work has lasted a second.
         time.sleep(1)
         process.send_signal(signal.SIGCONT)
-        shown = b""
-        while b"saving" not in shown:
-            shown += os.read(terminal, 100)
+        wait_to_see(b"saving")
         process.send_signal(signal.SIGINT)
-    os.close(terminal)
-    assert process.returncode == -signal.SIGINT
+        assert process.wait(timeout=60) == -signal.SIGINT
     assert os.listdir(engine.parent) == [engine.name]
     assert engine.read_text() == "old"
 
@@ -82,3 +98,71 @@ def test_an_exception_from_a_signal_handler_cancels_and_leaves_the_engine_usable
         signal.signal(signal.SIGALRM, previous)
     assert not list(tmp_path.glob("model.snug*"))
     engine.save(tmp_path / "model.snug", weights=False)
+
+
+FOR_EVER = """spin (float[1] x) => (float[1] y) {
+    always = Constant<value = bool {1}>()
+    y = Loop("", always, x) <body = turn (int64 i, bool go, float[1] v) => (bool on, float[1] next) {
+        next = Sin(v)  top = ReduceMax<keepdims = 0>(v)  limit = Constant<value_float = 2.0>()
+        on = Less(top, limit)
+    }>
+}"""
+
+
+@pytest.mark.parametrize(
+    ("interface", "stage"), [("run", b"running"), ("bench", b"timing"), ("python", b"running")]
+)
+def test_a_long_run_shows_progress_and_stops_at_ctrl_c(
+    interface, stage, write_model, perceptron, cli, tmp_path
+):
+    model, out = write_model(FOR_EVER), tmp_path / "out"
+    np.save(tmp_path / "x", np.float32([1]))
+    script = """if True:
+        import numpy, snugrt, sys
+        engine = snugrt.compile(sys.argv[1], "cpu")
+        try:
+            engine.run({"x": numpy.float32([1])})
+        except KeyboardInterrupt:
+            assert numpy.allclose(engine.run({"x": numpy.float32([3])})["y"], numpy.sin(3))
+            sys.exit(42)"""
+    command = {
+        "run": [cli.path, "run", model, "-d", "cpu", "-i", tmp_path / "x.npy", "-o", out],
+        "bench": [cli.path, "bench", perceptron.path, "--duration=1000", "--trace", out],
+        "python": [sys.executable, "-c", script, model],
+    }[interface]
+    with on_a_terminal(*command) as (process, wait_to_see):
+        wait_to_see(stage)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(timeout=10) == (42 if interface == "python" else -signal.SIGINT)
+    assert not out.exists()
+
+
+def test_an_output_that_cannot_be_finished_leaves_the_old_file(perceptron, cli, tmp_path):
+    def fill_the_disk():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    np.save(tmp_path / "x", np.ones((1000, 16), np.float32))
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/y.npy").write_text("old")
+    command = [cli.path, "run", perceptron.path, "-i", tmp_path / "x.npy", "-o", tmp_path / "out"]
+    done = subprocess.run(command, preexec_fn=fill_the_disk, capture_output=True, text=True)
+    assert (done.returncode, "y.npy" in done.stderr) == (1, True)
+    assert {file.name: file.read_text() for file in (tmp_path / "out").iterdir()} == {
+        "y.npy": "old"
+    }
+
+
+def test_a_process_killed_while_it_spills_weights_leaves_no_file(perceptron, tmp_path):
+    script = """if True:
+        import numpy, resource, signal, snugrt, sys
+        engine = snugrt.compile(sys.argv[1], "cpu")
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        engine.refit({"up": numpy.ones((16, 256), numpy.float32)})"""
+    (tmp_path / "spill").mkdir()
+    environment = os.environ | {"TMPDIR": str(tmp_path / "spill")}
+    done = subprocess.run([sys.executable, "-c", script, perceptron.path], env=environment)
+    assert done.returncode == -signal.SIGXFSZ
+    assert not os.listdir(tmp_path / "spill")

@@ -32,9 +32,10 @@ def test_an_attribute_that_is_not_implemented_is_refused_by_name(attributes, mes
 
 
 @pytest.mark.parametrize("reduction", ["add", "mul", "max", "min"])
-def test_scatter_counts_every_repeat_of_an_index(reduction, device):
-    operands = [noise(4, 3), integers(-4, 4, 40, 1), 1 + noise(40, 3) / 9]
-    model, inputs = single_node("ScatterND", operands, reduction=reduction)
+@pytest.mark.parametrize(("op", "columns"), [("ScatterND", 1), ("ScatterElements", 3)])
+def test_scatter_counts_every_repeat_of_an_index(op, columns, reduction, device):
+    operands = [noise(4, 3), integers(-4, 4, 40, columns), 1 + noise(40, 3) / 9]
+    model, inputs = single_node(op, operands, reduction=reduction)
     assert_matches_oracle(model, device, inputs)
 
 
@@ -92,8 +93,10 @@ def test_fused_attention_equals_unfused_for_right_left_and_scattered_masks(devic
     inputs = attention_inputs(steps < 9, steps > 66, steps % 7 == 3)
     model = spelled_out_attention(-np.inf)
     assert_matches_oracle(model, device, inputs)
-    unfused = build(model, device, fusion=False).run(inputs).values()
-    assert_close(build(model, device).run(inputs).values(), unfused)
+    fused, unfused = (build(model, device, fusion=fusion) for fusion in (True, False))
+    for engine in (fused, unfused):
+        assert any("attention" in step.name for step in engine.steps) == (engine is fused)
+    assert_close(fused.run(inputs).values(), unfused.run(inputs).values())
 
 
 def test_equal_rows_of_a_batch_give_equal_outputs(device):

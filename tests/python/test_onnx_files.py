@@ -2,9 +2,10 @@
 
 import numpy as np
 import onnx
+import onnx.version_converter
 import onnxruntime
 import pytest
-from onnx_cases import assert_close, assert_matches_oracle, build, integers, noise, parse
+from onnx_cases import assert_close, assert_matches_oracle, build, integers, noise, oracle, parse
 
 import snugrt
 
@@ -106,6 +107,24 @@ def test_uint8_inputs_odd_names_listed_initializers_and_opset_7(device):
     assert_matches_oracle(
         model, device, {"serving/input:0": integers(0, 256, 3, 4, dtype=np.uint8)}
     )
+
+
+@pytest.mark.parametrize("opset", range(7, onnx.defs.onnx_opset_version() + 1))
+def test_one_network_gives_one_answer_in_every_opset(opset):
+    """Each of these operators has since turned an attribute into an input, or changed a default."""
+    model = parse(
+        """g (float[2, 3, 6, 6] x) => (float[2, 3] y) {
+            p = Pad<pads=[0, 0, 1, 0, 0, 0, 0, 1]>(x)  c = Conv(p, w)  k = Clip<min=-1.0, max=2.0>(c)
+            s = Slice<starts=[1], ends=[4], axes=[2]>(k)  m = Softmax(s)  t = ReduceSum<axes=[3]>(m)
+            q = Squeeze<axes=[3]>(t)  y = ReduceMax<axes=[2], keepdims=0>(q)
+        }""",
+        7,
+        w=noise(3, 3, 3, 3),
+    )
+    inputs = {"x": noise(2, 3, 6, 6)}
+    converted = onnx.version_converter.convert_version(model, opset)
+    assert converted.opset_import[0].version == opset
+    assert_close(build(converted, "cpu").run(inputs).values(), oracle(model).run(None, inputs))
 
 
 @pytest.mark.parametrize("format_name", ["QDQ", "QOperator"])

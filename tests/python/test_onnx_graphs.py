@@ -41,6 +41,7 @@ def test_a_side_of_such_an_if_that_cannot_go_on_fails_only_when_taken(device):
 def test_a_condition_known_from_shapes_folds(device):
     model = parse(f"g (float[1, 3] x) => (squeezed) {{ {SQUEEZE_IF_SINGLE} }}")
     assert_matches_oracle(model, device, {"x": noise(1, 3)})
+    assert not {"if", "read"} & {step.kind for step in build(model, "cpu").steps}
 
 
 def test_a_merged_decoder_runs_with_and_without_a_past(device):
@@ -183,6 +184,31 @@ def test_any_integer_op_can_feed_a_shape(device):
     assert_matches_oracle(model, device, *runs)
 
 
+FROM_ONE_VECTOR = """Abs Neg Sign BitwiseNot Identity ReduceMax ReduceMin ReduceSum ReduceProd ReduceL1
+    ReduceSumSquare ArgMin Unique"""
+FROM_TWO_VECTORS = "Add Sub Mul Div Mod Pow Max Min BitwiseAnd BitwiseOr Gather GatherElements MatMul Concat<axis=0>"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [f"{op}(a)" for op in FROM_ONE_VECTOR.split()]
+    + [f"{op}(a, b)" for op in FROM_TWO_VECTORS.split()]
+    + ["CumSum(a, zero)", "Clip(a, zero)", "ScatterElements(a, b, b)", "Tile(a, two)"],
+)
+def test_the_result_of_an_integer_op_is_a_length(call):
+    model = parse(
+        f"""g (int64[3] a, int64[3] b) => (y) {{
+            result = {call}  sizes = Abs(result)  total = ReduceSum<keepdims=0>(sizes)
+            y = Range(zero, total, one)
+        }}""",
+        zero=np.array(0),
+        one=np.array(1),
+        two=np.array([2]),
+    )
+    runs = [{"a": np.array(a), "b": np.array([1, 2, -3])} for a in ([5, 3, 1], [2, -7, -1])]
+    assert_matches_oracle(model, "cpu", *runs)
+
+
 def test_top_k_takes_a_large_k_at_run_time(device):
     model = parse("g (float[2, 6000] x, int64[1] k) => (v, i) { v, i = TopK(x, k) }")
     runs = [{"x": noise(2, 6000), "k": np.array([k])} for k in (5000, 1, 0)]
@@ -214,6 +240,18 @@ def test_tensors_with_no_elements(device):
         w=noise(2, 3, 3, 3),
     )
     assert_matches_oracle(model, device, *({"x": noise(n, 3, 4, 4)} for n in (0, 2, 0)))
+
+
+def test_elements_past_two_billion_are_addressed():
+    model = parse(
+        "g (uint8[n, 3] x, int64[k] rows) => (y, tail) { y = Gather(x, rows)  tail = Slice(x, start, end) }",
+        start=np.array([-2]),
+        end=np.array([2**40]),
+    )
+    x = np.zeros((2**31 // 3 + 9, 3), np.uint8)  # Pages that are never touched take no memory.
+    x[-2:] = [[1, 2, 3], [4, 5, 6]]
+    outputs = build(model, "cpu").run({"x": x, "rows": np.array([0, len(x) - 1])})
+    assert_close(outputs.values(), [x[[0, -1]], x[-2:]])
 
 
 @pytest.mark.full_size

@@ -1,9 +1,13 @@
 """The Python layer: what it accepts, what it returns and how it fails."""
 
+import ast
 import gc
+import re
 import subprocess
 import sys
 import threading
+import time
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -128,19 +132,73 @@ def test_other_dlpack_arrays_come_back_through_their_namespace(perceptron):
     perceptron.check(y.array)
 
 
-def test_other_threads_go_on_during_a_run(perceptron):
-    engine = snugrt.compile(perceptron.path, "cpu")
-    x = np.ones((100_000, 16), np.float32)
+@pytest.mark.parametrize(
+    "call", ["compile", "check", "run", "profile", "refit", "save", "load", "wake", "plan", "trim"]
+)
+def test_other_threads_go_on_during_a_call(call, perceptron, tmp_path):
+    engine, path = snugrt.compile(perceptron.path, "cpu"), str(tmp_path / "model.snug")
+    engine.save(path)
+    if call == "wake":
+        engine.sleep()
+    model, inputs = str(perceptron.path), {"x": np.ones((1000, 16), np.float32)}
+    work = {
+        "compile": lambda: snugrt.compile(model, "cpu"),
+        "check": lambda: snugrt.check(model),
+        "run": lambda: engine.run(inputs),
+        "profile": lambda: engine.profile(inputs),
+        "refit": lambda: engine.refit({"up": perceptron.up}),
+        "save": lambda: engine.save(path),
+        "load": lambda: snugrt.load(path, "cpu"),
+        "wake": engine.wake,
+        "plan": lambda: engine.plan({"x": (1, 16)}),
+        "trim": lambda: snugrt.trim("cpu"),
+    }[call]
+    assert lets_the_gil_go(work)
+
+
+def lets_the_gil_go(work):
+    """Whether this thread gets a turn while another does nothing but call `work` for ten seconds."""
+    had_a_turn, in_time = [], []
+
+    def repeat():
+        deadline = time.monotonic() + 10
+        while not had_a_turn and time.monotonic() < deadline:
+            work()
+        in_time.append(bool(had_a_turn))
+
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1000)  # A thread now gets its turn only when another lets the GIL go.
     try:
-        finished = []
-        runner = threading.Thread(target=lambda: finished.append(engine.run({"x": x})))
-        runner.start()
-        assert not finished
-        runner.join()
+        worker = threading.Thread(target=repeat)
+        worker.start()
+        had_a_turn.append(True)
+        worker.join()
     finally:
         sys.setswitchinterval(interval)
+    return in_time == [True]
+
+
+def test_the_stub_describes_every_name_of_the_extension():
+    package = Path(snugrt._core.__file__).parent
+    assert (package / "py.typed").exists()
+    stub = ast.parse((package / "_core.pyi").read_text())
+
+    def described(parent):
+        return {node.name: node for node in parent.body if hasattr(node, "name")}
+
+    def public(owner):
+        return {name for name in vars(owner) if not name.startswith("_")}
+
+    nodes = described(stub)
+    assert public(snugrt._core) == nodes.keys()
+    exported = [
+        name for name in nodes if getattr(snugrt, name, None) is getattr(snugrt._core, name)
+    ]
+    assert "Tensor" in exported
+    for name in exported:
+        if isinstance(nodes[name], ast.ClassDef):
+            assert public(getattr(snugrt, name)) <= described(nodes[name]).keys()
+        assert not re.search(r"-> (object|tuple|list|dict):", ast.unparse(nodes[name]))
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,14 @@ def test_a_refit_equals_a_fresh_compile_and_can_be_undone(a, b, device):
     before = held(device)
 
     engine.refit(b.weights)
-    fresh = snugrt.compile(b.path, device).run({"x": x})["y"].copy()
-    assert np.array_equal(engine.run({"x": x})["y"], fresh)
+    fresh = snugrt.compile(b.path, device)
+    assert np.array_equal(engine.run({"x": x})["y"], fresh.run({"x": x})["y"])
+    # It is as fast, since it does the same work: nothing is left to fold or transpose in a run.
+    work = [
+        [(k.name, k.flops, k.bytes_moved) for k in e.profile({"x": x})] for e in (engine, fresh)
+    ]
+    assert work[0] == work[1]
+    del fresh
     assert np.array_equal(twin.run({"x": x})["y"], first)
     engine.refit(a.weights)
     assert np.array_equal(engine.run({"x": x})["y"], first)

@@ -1,6 +1,7 @@
 #include "compiler/passes/rewrite.h"
 
 #include "base/error.h"
+#include "snugrt/progress.h"
 #include "sym/shape.h"
 
 namespace snugrt::compiler {
@@ -51,6 +52,7 @@ std::vector<ir::TensorType> Rewriter::types(const std::vector<ValueId>& values) 
 }
 
 void Rewriter::rewrite(const ir::Node& node) {
+  ProgressScope::report("compiling");
   builder_.set_source(node.source);
   if (node.outputs.size() == 1 && node.blocks.empty() && node.as<ir::HostCall>() == nullptr) {
     if (values_[node.outputs[0]]) return;

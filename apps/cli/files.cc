@@ -38,6 +38,7 @@ std::string read_file(const std::string& path) {
   const File file(std::fopen(path.c_str(), "rb"), std::fclose);
   if (!file) fail_to_read(path);
   std::string contents;
+  if (std::filesystem::is_regular_file(path)) contents.reserve(std::filesystem::file_size(path));
   char block[1 << 16];
   while (const std::size_t count = std::fread(block, 1, sizeof block, file.get())) contents.append(block, count);
   if (std::ferror(file.get())) fail_to_read(path);
@@ -57,15 +58,11 @@ void save_engine(const Engine& engine, const std::string& path, const SaveOption
   write_interruptibly([&] { engine.save(path, options); });
 }
 
-void refuse_to_overwrite(const std::string& model, const std::string& output) {
+void check_output(const std::string& model, const std::string& output) {
   std::error_code missing;
   if (std::filesystem::equivalent(model, output, missing)) {
     throw Error(fmt::format("{} is the model itself; choose another file for the output", output));
   }
-}
-
-void check_output(const std::string& model, const std::string& output) {
-  refuse_to_overwrite(model, output);
   const std::filesystem::path folder = std::filesystem::path(output).parent_path();
   if (!folder.empty() && !std::filesystem::is_directory(folder)) {
     throw Error(fmt::format("cannot write '{}': there is no folder '{}'", output, folder.string()));

@@ -15,9 +15,8 @@ void write_file(const std::string& path, std::initializer_list<std::string_view>
 Engine open_model(const std::string& path, const CompileOptions& options);
 void save_engine(const Engine& engine, const std::string& path, const SaveOptions& options = {});
 
-/// Throws if `output` is the file `model`, under any name.
-void refuse_to_overwrite(const std::string& model, const std::string& output);
-/// That, or if `output` plainly cannot be written: better found before a long build than after it.
+/// Throws if `output` is the file `model` under any name, or plainly cannot be written: better found before a long
+/// build than after it.
 void check_output(const std::string& model, const std::string& output);
 
 }  // namespace snugrt::cli

@@ -154,7 +154,7 @@ def lend_finished(arrays: Mapping[str, Any]) -> dict[str, Any]:
 
 def read_safetensors(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Maps a safetensors file, or a folder or index of shards, as read-only NumPy arrays."""
-    arrays = {name: x.numpy() for name, x in _core.read_safetensors(os.fspath(path)).items()}
+    arrays = {name: x.numpy() for name, x in _core.read_safetensors(path).items()}
     for array in arrays.values():
         array.flags.writeable = False
     return arrays

@@ -65,7 +65,7 @@ class Engine:
 
     def save(self, path: Path, *, weights: bool = True) -> None:
         """Writes a file for `load`. One without weights runs only after a `refit` with them."""
-        self._core.save(os.fspath(path), weights)
+        self._core.save(path, weights)
 
     @property
     def name(self) -> str:

@@ -34,8 +34,6 @@ def _bytes(amount: float | str) -> int:
 
 _CONVERSIONS: dict[str, Any] = {
     "device": str,
-    "cache_dir": os.fspath,
-    "dump_dir": os.fspath,
     "shapes": dict,
     "resident_weight_bytes": _bytes,
 }
@@ -67,7 +65,7 @@ def compile(model: Any, device: str = "auto", **options: Unpack[CompileOptions])
     if isinstance(model, str | os.PathLike):
         if os.fspath(model).endswith(".snug"):
             raise _core.Error(f"'{model}' is an engine, not a model: use snugrt.load")
-        return Engine(_core.compile_file(os.fspath(model), settings))
+        return Engine(_core.compile_file(model, settings))
     if hasattr(model, "SerializeToString"):
         model = model.SerializeToString()
     if isinstance(model, bytes | bytearray | memoryview):
@@ -82,12 +80,12 @@ def compile(model: Any, device: str = "auto", **options: Unpack[CompileOptions])
 
 def load(path: Path, device: str = "auto", **options: Unpack[LoadOptions]) -> Engine:
     """Loads what `Engine.save` wrote. One built for another device is compiled again."""
-    return Engine(_core.load(os.fspath(path), make_options(device, options, LoadOptions)))
+    return Engine(_core.load(path, make_options(device, options, LoadOptions)))
 
 
 def check(path: Path) -> list[_core.Unsupported]:
     """Everything in an ONNX file that SnugRT cannot run."""
-    return _core.check_model(os.fspath(path))
+    return _core.check_model(path)
 
 
 def set_budget(limit: float | str | None, device: str = "auto") -> None:

@@ -2,6 +2,7 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
 
 #include <functional>
 #include <optional>
@@ -13,12 +14,19 @@ namespace snugrt::python {
 
 namespace nb = nanobind;
 
+/// A str or a PathLike, in the file system's encoding.
+using Path = std::filesystem::path;
+
+/// The one thread on which Python handles signals.
+inline unsigned long main_thread = 0;
+
 /// For long work: releases the GIL, shows progress, and lets Ctrl-C raise KeyboardInterrupt.
 class Interruptible {
   nb::gil_scoped_release unlocked_;
   ProgressMeter meter_;
   ProgressScope scope_{[this](const Progress& progress) {
     meter_.show(progress);
+    if (PyThread_get_thread_ident() != main_thread) return;
     const nb::gil_scoped_acquire locked;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }};

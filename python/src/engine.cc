@@ -27,7 +27,7 @@ nb::list run(const Engine& engine, const nb::dict& inputs, std::optional<std::ui
 std::vector<KernelTime> profile(const Engine& engine, const nb::dict& inputs) {
   std::vector<Tensor> keep_alive;
   const NamedTensors named = lend_tensors(inputs, keep_alive);
-  const nb::gil_scoped_release unlocked;
+  const Interruptible work;
   return engine.profile(engine.order_inputs(named));
 }
 
@@ -51,14 +51,18 @@ void bind_options(nb::module_& module) {
       .def_rw("name", &CompileOptions::name)
       .def_rw("cuda_graphs", &CompileOptions::cuda_graphs)
       .def_rw("cache", &CompileOptions::cache)
-      .def_rw("cache_dir", &CompileOptions::cache_dir)
+      .def_prop_rw(
+          "cache_dir", [](const CompileOptions& self) { return Path(self.cache_dir); },
+          [](CompileOptions& self, const Path& folder) { self.cache_dir = folder; })
       .def_rw("resident_weight_bytes", &CompileOptions::resident_weight_bytes)
       .def_rw("precision", &CompileOptions::precision)
       .def_rw("shapes", &CompileOptions::shapes)
       .def_rw("target", &CompileOptions::target)
       .def_rw("fusion", &CompileOptions::fusion)
       .def_rw("tuning_seconds", &CompileOptions::tuning_seconds)
-      .def_rw("dump_dir", &CompileOptions::dump_dir);
+      .def_prop_rw(
+          "dump_dir", [](const CompileOptions& self) { return Path(self.dump_dir); },
+          [](CompileOptions& self, const Path& folder) { self.dump_dir = folder; });
 }
 
 }  // namespace
@@ -79,7 +83,7 @@ nb::list run_in_order(const Engine& engine, const std::function<std::vector<Tens
 
   std::vector<Tensor> outputs;
   {
-    const nb::gil_scoped_release unlocked;
+    const Interruptible work;
     outputs = engine.run(inputs(), options);
   }
   nb::list results;
@@ -97,8 +101,7 @@ void bind_engine(nb::module_& module) {
       .def("profile", profile)
       .def("refit", refit)
       .def(
-          "save", [](const Engine& self, const std::string& path, bool weights) { self.save(path, {weights}); },
-          interruptible)
+          "save", [](const Engine& self, const Path& path, bool weights) { self.save(path, {weights}); }, interruptible)
       .def("device", [](const Engine& self) { return self.device().name(); })
       .def("synchronize", &Engine::synchronize, unlocked)
       .def("plan", &Engine::plan, unlocked)
@@ -116,11 +119,12 @@ void bind_engine(nb::module_& module) {
       .def("outputs", &Engine::outputs, unlocked)
       .def("weights", &Engine::weights, unlocked)
       .def("steps", &Engine::steps, unlocked);
-  module.def("compile_file", nb::overload_cast<const std::string&, const CompileOptions&>(&compile), interruptible);
+  module.def(
+      "compile_file", [](const Path& path, const CompileOptions& options) { return compile(path.string(), options); },
+      interruptible);
   module.def("compile_bytes", compile_bytes);
   module.def(
-      "load", [](const std::string& path, const CompileOptions& options) { return load(path, options); },
-      interruptible);
+      "load", [](const Path& path, const CompileOptions& options) { return load(path, options); }, interruptible);
 }
 
 }  // namespace snugrt::python

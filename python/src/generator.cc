@@ -18,7 +18,7 @@ const GenerationResult& wait_for(const Generation& generation) {
   return generation.result();
 }
 
-Generator make_generator(const std::string& folder, const CompileOptions& common, bool tensor_parallel) {
+Generator make_generator(const Path& folder, const CompileOptions& common, bool tensor_parallel) {
   return Generator(folder,
                    {LoadOptions(common), common.precision, tensor_parallel, common.tuning_seconds, common.dump_dir});
 }
@@ -56,7 +56,7 @@ void bind_generator(nb::module_& module) {
       .def(
           "encode", [](const Tokenizer& self, const std::string& text) { return self.encode(text); }, unlocked)
       .def("decode", [](const Tokenizer& self, const Tokens& tokens) { return self.decode(tokens); });
-  module.def("open_tokenizer", open_tokenizer, unlocked);
+  module.def("open_tokenizer", [](const Path& folder) { return open_tokenizer(folder); }, unlocked);
   module.def(
       "device_of_this_rank", [](const std::string& name) { return Generator::device_of_this_rank(name).name(); },
       unlocked);

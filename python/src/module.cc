@@ -32,7 +32,7 @@ nb::handle bind_exception(nb::module_& module, const char* name, nb::handle base
   return type;
 }
 
-nb::typed<nb::dict, std::string, Tensor> read_tensors(const std::string& path) {
+nb::typed<nb::dict, std::string, Tensor> read_tensors(const Path& path) {
   const NamedTensors stored = [&] {
     const nb::gil_scoped_release unlocked;
     return read_safetensors(path);
@@ -55,8 +55,10 @@ void bind_functions(nb::module_& module) {
   module.def("format_bytes", format_bytes);
   module.def("supported_ops", supported_ops, "The ONNX operators that SnugRT knows, sorted.");
   module.def("read_safetensors", read_tensors);
-  module.def("prune_cache", prune_cache, unlocked);
-  module.def("check_model", check_model, nb::call_guard<Interruptible>());
+  module.def(
+      "prune_cache", [](std::int64_t keep_bytes, const Path& folder) { return prune_cache(keep_bytes, folder); },
+      unlocked);
+  module.def("check_model", [](const Path& path) { return check_model(path); }, nb::call_guard<Interruptible>());
 }
 
 }  // namespace
@@ -66,6 +68,7 @@ NB_MODULE(_core, module) {
   using namespace snugrt;
   using namespace snugrt::python;
   nb::set_leak_warnings(false);  // Frameworks keep tensors alive past the interpreter's end.
+  main_thread = nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
   const nb::handle error =
       bind_exception<Error>(module, "Error", PyExc_RuntimeError, "Every failure that SnugRT reports.");
   bind_exception<OutOfBudget>(module, "OutOfBudget", error, "A load or a run does not fit. Everything stays usable.");

@@ -13,7 +13,14 @@ REPOSITORY = Path(__file__).parents[2]
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/python.md", "docs/cli.md", "docs/onnxruntime.md", "docs/tensorrt.md"],
+    [
+        "README.md",
+        "docs/python.md",
+        "docs/cli.md",
+        "docs/onnx.md",
+        "docs/onnxruntime.md",
+        "docs/tensorrt.md",
+    ],
 )
 def test_examples_run(page, perceptron, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

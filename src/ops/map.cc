@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "sym/shape.h"
+#include "sym/transform.h"
 
 namespace snugrt::ops {
 namespace {
@@ -35,7 +36,7 @@ Scalar Point::load(Value tensor, Index index, std::vector<Expr> guards) {
   const auto slot = std::find(inputs_.begin(), inputs_.end(), tensor) - inputs_.begin();
   if (slot == std::ssize(inputs_)) inputs_.push_back(tensor);
   for (int axis = 0; axis < tensor.rank(); ++axis) {
-    const bool checks_data = (index[axis].kinds() >> static_cast<unsigned>(sym::AtomKind::Data) & 1U) != 0;
+    const bool checks_data = sym::has_kind(index[axis], sym::AtomKind::Data);
     if (tensor.dim(axis) == 1 && !checks_data) index[axis] = 0;
     // An index from data is clamped into range, but an empty axis has no range.
     if (checks_data && !tensor.dim(axis).is_constant()) guards.push_back(tensor.dim(axis) - 1);

@@ -14,6 +14,8 @@ namespace {
 
 Value widen(Value x) { return convert(x, widened(x.dtype())); }
 
+Value widen_to_real(Value x) { return is_float(x.dtype()) ? widen(x) : convert(x, DType::F64); }
+
 Value by_channel(Value vector, Value x) {
   return convert(along_axis(vector, x, x.rank() > 1 ? 1 : 0), widened(x.dtype()));
 }
@@ -41,13 +43,13 @@ std::int64_t joined_channels(Value x) {
 
 Value lp_norm(Value x, double p, const Axes& axes) {
   if (p == 1) return reduce(Op::Add, apply(Op::Abs, widen(x)), axes, true);
-  const Value real = is_float(x.dtype()) ? widen(x) : convert(x, DType::F64);
+  const Value real = widen_to_real(x);
   const Value sum = reduce(Op::Add, power(apply(Op::Abs, real), scalar_like(real, p)), axes, true);
   return power(sum, scalar_like(real, 1 / p));
 }
 
 Value log_sum_exp(Value x, const Axes& axes) {
-  const Value real = is_float(x.dtype()) ? widen(x) : convert(x, DType::F64);
+  const Value real = widen_to_real(x);
   const Value shift =
       unary(reduce(Op::Max, real, axes, true), [](const Scalar& top) { return select(abs(top) < kInfinity, top, 0); });
   return apply(Op::Log, reduce(Op::Add, apply(Op::Exp, real - shift), axes, true)) + shift;

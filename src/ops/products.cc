@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "ops/definitions.h"
 #include "ops/elementwise.h"
+#include "ops/rearrange.h"
 #include "ops/values.h"
 #include "ops/views.h"
 #include "sym/shape.h"
@@ -20,11 +21,6 @@ Value product(ir::Primitive primitive, const std::vector<Value>& inputs, Shape s
   const bool empty = inputs[0].size() == 0 || inputs[1].size() == 0;
   if (ir::register_type(dtype) != DType::F32 || empty) return definition(primitive, inputs, type);
   return inputs[0].graph().add(std::move(primitive), inputs, std::move(type));
-}
-
-Shape joined(Shape head, const Shape& tail) {
-  head.insert(head.end(), tail.begin(), tail.end());
-  return head;
 }
 
 // The same elements under extents that are required to be equal to x's, and perhaps simpler.
@@ -68,9 +64,9 @@ Value matmul(Value a, Value b) {
   const Shape a_batch(a.shape().begin(), a.shape().end() - 2);
   const Shape b_batch(b.shape().begin(), b.shape().end() - 2);
   const Shape batch = broadcast_shapes(graph, a_batch, b_batch);
-  a = retype(a, joined(a_batch, {a.dim(-2), depth}));
-  b = retype(b, joined(b_batch, {depth, b.dim(-1)}));
-  const Shape shape = joined(batch, {a.dim(-2), b.dim(-1)});
+  a = retype(a, joined({a_batch, {a.dim(-2), depth}}));
+  b = retype(b, joined({b_batch, {depth, b.dim(-1)}}));
+  const Shape shape = joined({batch, {a.dim(-2), b.dim(-1)}});
   // Rotary and timestep embeddings are outer products, of positions that tensor cores would round.
   if (depth == 1 && a.dtype() == b.dtype() && is_float(a.dtype())) return a * b;
   if (sym::product(b_batch) == 1 && (b.rank() == 2 || sym::product(a_batch) != 1)) {
@@ -80,7 +76,8 @@ Value matmul(Value a, Value b) {
   }
   return product(
       ir::MatMul{},
-      {broadcast_to(a, joined(batch, {a.dim(-2), depth})), broadcast_to(b, joined(batch, {depth, b.dim(-1)}))}, shape);
+      {broadcast_to(a, joined({batch, {a.dim(-2), depth}})), broadcast_to(b, joined({batch, {depth, b.dim(-1)}}))},
+      shape);
 }
 
 Value conv(Value x, Value weight, Value bias, ConvOptions options) {
@@ -127,7 +124,7 @@ Value conv_transpose(Value x, Value weight, Value bias, ConvOptions options) {
       require_equal(graph, weight.dim(0), x.dim(1), "the channels of the weight and of the input") / options.groups;
   const Expr& width = weight.dim(1);
   const Shape strides = sym::to_shape(options.strides);
-  const Shape channels = joined(joined({options.groups}, strides), {width});
+  const Shape channels = joined({{options.groups}, strides, {width}});
 
   Shape shape{x.dim(0), width * options.groups};
   Shape taps;
@@ -147,7 +144,7 @@ Value conv_transpose(Value x, Value weight, Value bias, ConvOptions options) {
     plain.pads_after.push_back(sym::max(sym::ceil_div(extent + crop, strides[axis]) - pixels, 0));
   }
 
-  const Value filters = map(graph, weight.dtype(), joined({sym::product(channels), depth}, taps), [&](Point& point) {
+  const Value filters = map(graph, weight.dtype(), joined({{sym::product(channels), depth}, taps}), [&](Point& point) {
     const Index channel = sym::unflatten(point.at()[0], channels);
     Index index{channel.front() * depth + point.at()[1], channel.back()};
     std::vector<Expr> on_a_tap;
@@ -166,7 +163,7 @@ Value conv_transpose(Value x, Value weight, Value bias, ConvOptions options) {
       channel.push_back((at[axis + 2] + offsets[axis]) % strides[axis]);
       index.push_back((at[axis + 2] + offsets[axis]) / strides[axis]);
     }
-    index[1] = sym::flatten(joined(channel, {at[1] % width}), channels);
+    index[1] = sym::flatten(joined({channel, {at[1] % width}}), channels);
     return index;
   });
   return move_axis(add_channel_bias(move_axis(result, 1, -1), bias), -1, 1);

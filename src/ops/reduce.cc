@@ -1,6 +1,7 @@
 #include "ops/reduce.h"
 
 #include "base/error.h"
+#include "ops/arithmetic.h"
 #include "ops/elementwise.h"
 #include "ops/views.h"
 #include "sym/shape.h"
@@ -46,8 +47,6 @@ class Reduction {
   Shape kept_;
 };
 
-DType accumulator_type(Value x) { return is_half(x.dtype()) ? DType::F32 : x.dtype(); }
-
 // exp(x - max), its sum, and the shift.
 struct Exponentials {
   Value largest;
@@ -56,15 +55,15 @@ struct Exponentials {
 
 Exponentials sum_exponentials(Value x, std::int64_t axis) {
   const Reduction rows(x, {axis});
-  const Value largest = rows.of(Op::Max, accumulator_type(x));
-  return {largest, rows.over(Op::Add, accumulator_type(x), [&](Point& point, const Index& at) {
+  const Value largest = rows.of(Op::Max, widened(x.dtype()));
+  return {largest, rows.over(Op::Add, widened(x.dtype()), [&](Point& point, const Index& at) {
             return exp(point.load(x, at) - point.load(largest, point.at()));
           })};
 }
 
 Normalized normalize(Value x, const Axes& axes, double epsilon, Value scale, Value bias, bool centred) {
   const Reduction rows(x, axes);
-  const DType wide = accumulator_type(x);
+  const DType wide = widened(x.dtype());
   const Value centre = centred ? rows.divide_by_count(rows.of(Op::Add, wide), wide) : Value();
   const auto deviation = [&](Point& point, const Index& at) {
     return centred ? point.load(x, at) - point.load(centre, at) : point.load(x, at);

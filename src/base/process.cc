@@ -33,9 +33,7 @@ std::int64_t bytes_listed(const char* path, std::string_view label) {
 
 }  // namespace
 
-ProcessMemory process_memory() {
-  return {bytes_listed("/proc/self/status", "VmRSS:"), bytes_listed("/proc/self/status", "RssAnon:")};
-}
+std::int64_t resident_bytes() { return bytes_listed("/proc/self/status", "VmRSS:"); }
 
 SystemMemory system_memory() {
   SystemMemory memory{bytes_listed("/proc/meminfo", "MemTotal:"), bytes_listed("/proc/meminfo", "MemAvailable:")};

@@ -7,11 +7,8 @@
 
 namespace snugrt {
 
-struct ProcessMemory {
-  std::int64_t resident_bytes = 0;
-  std::int64_t private_bytes = 0;  ///< The resident part that no file backs.
-};
-ProcessMemory process_memory();
+/// This process's resident set.
+std::int64_t resident_bytes();
 
 struct SystemMemory {
   std::int64_t total_bytes = 0;

@@ -1,9 +1,7 @@
 #include "compiler/emit.h"
 
-#include <filesystem>
-#include <fstream>
-
 #include "base/error.h"
+#include "base/files.h"
 #include "base/overloaded.h"
 #include "engine/steps.h"
 #include "sym/shape.h"
@@ -96,10 +94,8 @@ std::vector<engine::Step> to_steps(std::vector<Task>& tasks, std::vector<std::ve
 
 void dump(const Options& options, const std::string& file_name, const std::function<std::string()>& text) {
   if (options.dump_dir.empty()) return;
-  std::error_code ignored;
-  std::filesystem::create_directories(options.dump_dir, ignored);
-  std::ofstream file(std::filesystem::path(options.dump_dir) / file_name);
-  check((file << text()).good(), "cannot write {} into '{}'", file_name, options.dump_dir);
+  const std::string contents = text();
+  publish_file(options.dump_dir + "/" + file_name, std::as_bytes(std::span(contents)));
 }
 
 void emit_steps(Schedule& schedule, Target& target, Constants& constants, const Hints& hints, const Options& options) {

@@ -37,7 +37,7 @@ Device::Capacity HostDevice::capacity() const {
   return {system.total_bytes, system.available_bytes};
 }
 
-std::int64_t HostDevice::process_bytes() const { return process_memory().resident_bytes; }
+std::int64_t HostDevice::process_bytes() const { return resident_bytes(); }
 
 std::byte* HostDevice::allocate_host(std::int64_t bytes) { return new std::byte[bytes]; }
 

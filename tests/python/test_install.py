@@ -66,7 +66,7 @@ def test_only_the_full_library_compiles_an_engine_for_another_device(model, prog
     snugrt.compile(model, target="sm_120").save(tmp_path / "model.snug")
     assert "first 7" in run(programs / "with_snugrt", tmp_path / "model.snug")
     refusal = run(programs / "with_runtime", tmp_path / "model.snug", status=1)
-    assert "built for sm_120" in refusal
+    assert f"built for sm_120, and this device is {snugrt.compile(model).target}" in refusal
     assert "runtime-only" in refusal
 
 

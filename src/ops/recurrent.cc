@@ -10,8 +10,10 @@
 namespace snugrt::ops {
 namespace {
 
+int gate_count(Cell cell) { return cell == Cell::Lstm ? 4 : cell == Cell::Gru ? 3 : 1; }
+
 Value project(Value x, Value weight, const Quantization& quantization, Value bias) {
-  const Value columns = transpose(weight, {1, 0});
+  const Value columns = move_axis(weight, -1, -2);
   return plus_optional(quantization.scale ? dynamically_quantized_matmul(x, columns, quantization) : matmul(x, columns),
                        bias);
 }
@@ -19,7 +21,7 @@ Value project(Value x, Value weight, const Quantization& quantization, Value bia
 /// One time step. It takes the input's share of the gates, and the state: hidden, then an LSTM's cell.
 class Stepper {
  public:
-  explicit Stepper(const RecurrentLayer& layer) : layer_(layer), hidden_(layer.state_weight.dim(1)) {}
+  explicit Stepper(const RecurrentLayer& layer) : layer_(layer), hidden_(layer.state_weight.dim(-1)) {}
 
   Values operator()(Value from_input, const Values& state) const {
     if (layer_.cell == Cell::Gru) return {gru(from_input, state[0])};
@@ -31,8 +33,10 @@ class Stepper {
   Value gate(Value gates, int position) const { return narrow(gates, -1, position * hidden_, hidden_); }
 
   Value from_state(Value hidden, int first_gate, int gates) const {
-    const auto rows = [&](Value x) { return x ? narrow(x, 0, first_gate * hidden_, gates * hidden_) : Value(); };
-    return project(hidden, rows(layer_.state_weight), layer_.of_state_weight, rows(layer_.state_bias));
+    const auto rows = [&](Value x, int axis) {
+      return x ? narrow(x, axis, first_gate * hidden_, gates * hidden_) : Value();
+    };
+    return project(hidden, rows(layer_.state_weight, -2), layer_.of_state_weight, rows(layer_.state_bias, -1));
   }
 
   Value activate(int which, Value x) const {
@@ -84,29 +88,45 @@ Values repeat(GraphBuilder& graph, const Expr& count, const Values& carried,
   return outputs;
 }
 
-int gate_count(Cell cell) { return cell == Cell::Lstm ? 4 : cell == Cell::Gru ? 3 : 1; }
-
-RecurrentResult recurrent(Value x, Value lengths, const RecurrentLayer& layer) {
+std::vector<RecurrentResult> recurrent(Value x, Value lengths, std::span<const RecurrentLayer> directions) {
   GraphBuilder& graph = x.graph();
   expect_rank(x, 3, "the input");
-  const Shape state_shape{x.dim(1), layer.state_weight.dim(-1)};
-  const Expr rows = gate_count(layer.cell) * state_shape[1];
-  require_shape(layer.input_weight, {rows, x.dim(2)}, "the input weight");
-  require_shape(layer.state_weight, {rows, state_shape[1]}, "the recurrence weight");
+  const Cell cell = directions[0].cell;
+  const Shape state_shape{x.dim(1), directions[0].state_weight.dim(-1)};
+  const Expr rows = gate_count(cell) * state_shape[1];
+  for (const RecurrentLayer& one : directions) {
+    require_shape(one.input_weight, {rows, x.dim(2)}, "the input weight");
+    require_shape(one.state_weight, {rows, state_shape[1]}, "the recurrence weight");
+  }
   if (lengths) require_shape(lengths, {x.dim(1)}, "the sequence lengths");
 
-  const auto in_time_order = [&](Value steps) {
-    return !layer.reverse ? steps : lengths ? reverse_sequences(steps, lengths, 1, 0) : flip(steps, 0);
+  // Several directions lie along a new first axis.
+  const bool several = directions.size() > 1;
+  const auto together = [&](const std::function<Value(const RecurrentLayer&)>& matrices) {
+    Values parts;
+    for (const RecurrentLayer& one : directions) parts.push_back(matrices(one));
+    return several && parts[0] ? stack(parts, 0) : parts[0];
+  };
+  const auto in_time_order = [&](const RecurrentLayer& one, Value steps) {
+    return !one.reverse ? steps : lengths ? reverse_sequences(steps, lengths, 1, 0) : flip(steps, 0);
   };
   const auto first = [&](Value given) {
     return given ? reshape(given, state_shape) : full(graph, x.dtype(), state_shape, 0);
   };
-  Values state{first(layer.first_hidden)};
-  if (layer.cell == Cell::Lstm) state.push_back(first(layer.first_cell));
+  const auto as_row = [](Value vector) { return vector ? unsqueeze(vector, {0}) : vector; };
 
-  const Value from_input = project(in_time_order(x), layer.input_weight, layer.of_input_weight, layer.input_bias);
+  RecurrentLayer layer = directions[0];
+  layer.state_weight = together([](const RecurrentLayer& one) { return one.state_weight; });
+  layer.state_bias = together([&](const RecurrentLayer& one) { return as_row(one.state_bias); });
+  layer.peepholes = together([&](const RecurrentLayer& one) { return as_row(one.peepholes); });
+  Values state{together([&](const RecurrentLayer& one) { return first(one.first_hidden); })};
+  if (cell == Cell::Lstm) state.push_back(together([&](const RecurrentLayer& one) { return first(one.first_cell); }));
+  const Value from_input = together([&](const RecurrentLayer& one) {
+    return project(in_time_order(one, x), one.input_weight, one.of_input_weight, one.input_bias);
+  });
+
   const Values results = repeat(graph, x.dim(0), state, [&](const Expr& step, const Values& before) {
-    Values after = Stepper(layer)(pick(from_input, 0, step), before);
+    Values after = Stepper(layer)(pick(from_input, several ? 1 : 0, step), before);
     after.push_back(after.front());
     if (!lengths) return after;
     const Value active = apply(Op::Less, from_expr(graph, step), convert(unsqueeze(lengths, {1}), DType::I64));
@@ -115,7 +135,14 @@ RecurrentResult recurrent(Value x, Value lengths, const RecurrentLayer& layer) {
     }
     return after;
   });
-  return {in_time_order(results.back()), results[0], layer.cell == Cell::Lstm ? results[1] : Value()};
+
+  std::vector<RecurrentResult> apart;
+  for (const RecurrentLayer& one : directions) {
+    const auto own = [&](Value all) { return several ? pick(all, all.rank() - 3, std::ssize(apart)) : all; };
+    apart.push_back(
+        {in_time_order(one, own(results.back())), own(results[0]), cell == Cell::Lstm ? own(results[1]) : Value()});
+  }
+  return apart;
 }
 
 }  // namespace snugrt::ops

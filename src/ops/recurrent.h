@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "ops/control.h"
@@ -47,9 +48,8 @@ struct RecurrentResult {
   Value last_cell;  ///< LSTM only.
 };
 
-int gate_count(Cell cell);
-
-/// x is [steps, batch, input]. `lengths`, over the batch, may be absent.
-RecurrentResult recurrent(Value x, Value lengths, const RecurrentLayer& layer);
+/// x is [steps, batch, input]. `lengths`, over the batch, may be absent. Several directions share one loop, and so its
+/// kernels: they must not be quantised, and may differ only in the values of their tensors and in `reverse`.
+std::vector<RecurrentResult> recurrent(Value x, Value lengths, std::span<const RecurrentLayer> directions);
 
 }  // namespace snugrt::ops

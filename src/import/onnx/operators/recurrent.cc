@@ -1,5 +1,7 @@
 #include "ops/recurrent.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/named_activation.h"
@@ -35,9 +37,7 @@ Results recurrent(Call& c, ops::Cell cell, const std::vector<std::string>& defau
   std::span<const double> betas = all_betas;
   std::size_t next_name = 0;
 
-  Values outputs;
-  Values hidden;
-  Values cells;
+  std::vector<ops::RecurrentLayer> layers;
   for (int side = 0; side < directions; ++side) {
     const auto own = [&](Value both) {
       if (!both) return both;
@@ -64,11 +64,22 @@ Results recurrent(Call& c, ops::Cell cell, const std::vector<std::string>& defau
     layer.reverse = direction == Direction::Reverse || side == 1;
     layer.reset_after_product = cell == ops::Cell::Gru && c.flag("linear_before_reset");
     layer.coupled_forget = cell == ops::Cell::Lstm && c.flag("input_forget");
+    layers.push_back(std::move(layer));
+  }
 
-    const ops::RecurrentResult result = ops::recurrent(swap_layout(c[kX]), c.optional(kLengths), layer);
-    outputs.push_back(result.outputs);
-    hidden.push_back(result.last_hidden);
-    cells.push_back(result.last_cell);
+  const auto second_side = names.begin() + std::ssize(default_activations);
+  const bool alike = all_alphas.empty() && all_betas.empty() && std::equal(second_side, names.end(), names.begin());
+  const std::size_t in_one_loop = alike && !quantized ? layers.size() : 1;
+  Values outputs;
+  Values hidden;
+  Values cells;
+  for (std::size_t side = 0; side < layers.size(); side += in_one_loop) {
+    for (const ops::RecurrentResult& result :
+         ops::recurrent(swap_layout(c[kX]), c.optional(kLengths), std::span(layers).subspan(side, in_one_loop))) {
+      outputs.push_back(result.outputs);
+      hidden.push_back(result.last_hidden);
+      cells.push_back(result.last_cell);
+    }
   }
   const Value all = ops::stack(outputs, 1);
   return {batch_first ? ops::move_axis(all, 2, 0) : all, swap_layout(ops::stack(hidden, 0)),

@@ -21,17 +21,18 @@ ARRAYS = [np.ones(shape, dtype) for shape in [(), (0, 2), (3,), (2, 3, 2)] for d
 
 
 def node_tests(form):
+    """The `onnx` package's, less those that would slow the fuzzer down."""
     for name, (data, data_sets, *_) in conformance.load_cases().items():
         model = onnx.load_from_string(data)
         conformance.FORMS[form](model, list(data_sets[0][0]))
         model.producer_name = model.graph.name = ""
-        if model.ByteSize() <= LARGEST_MODEL:
-            yield name, model
+        if model.ByteSize() <= LARGEST_MODEL and "expanded" not in name:
+            yield model
 
 
 def onnx_seeds():
     for form in conformance.FORMS:
-        yield from (model.SerializeToString() for _, model in node_tests(form))
+        yield from (model.SerializeToString() for model in node_tests(form))
 
 
 def snug_seeds():
@@ -40,7 +41,7 @@ def snug_seeds():
 
     models = {}
     for form in ("weights", "symbolic"):
-        models |= {(form, model.graph.node[-1].op_type): model for _, model in node_tests(form)}
+        models |= {(form, model.graph.node[-1].op_type): model for model in node_tests(form)}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "seed.snug")
         for (form, op), model in models.items():

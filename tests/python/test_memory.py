@@ -49,6 +49,7 @@ def test_the_plan_predicts_the_peak(rows, stack, device):
 
 
 @pytest.mark.whole_gpu
+@pytest.mark.unsanitized("it measures the process's memory")
 def test_the_ledger_agrees_with_the_system(write_model, device):
     path = write_model(
         """lookup (int64[n] ids) => (float[n, 512] y) {
@@ -82,6 +83,7 @@ report(ledger=busy.used_bytes, system=busy.process_bytes - start,
 
 
 @pytest.mark.whole_gpu
+@pytest.mark.unsanitized("it measures the process's memory")
 def test_cycles_of_load_run_and_unload_leave_nothing(stack, device, tmp_path):
     snugrt.compile(stack.path, device).save(tmp_path / "stack.snug")
     measured = in_new_process(
@@ -108,6 +110,7 @@ report(first=cycles(10), last=cycles(200))
     assert last["system"] - first["system"] < 2 * MIB
 
 
+@pytest.mark.unsanitized("it measures the process's memory")
 def test_building_needs_about_one_tensor_and_leaves_nothing(heavy, device, tmp_path):
     script = """
 small, path, device = sys.argv[1:]
@@ -341,6 +344,7 @@ def test_a_weight_that_takes_most_of_the_budget_streams_without_shapes(write_mod
         assert np.array_equal(y, -table[table[:4].argmax(1)])
 
 
+@pytest.mark.unsanitized("it measures the process's memory")
 def test_streaming_keeps_the_resident_set_within_the_budget(heavy):
     script = """
 snugrt.set_budget("24MiB", "cpu")

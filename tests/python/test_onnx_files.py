@@ -193,3 +193,12 @@ def test_a_graph_that_is_malformed_is_refused(text, message):
 def test_an_opset_out_of_range_is_refused(opset, message):
     with pytest.raises(snugrt.Error, match=message):
         build(parse("g (float[1] x) => (y) { y = PRelu(x, x) }", opset), "cpu")
+
+
+def test_a_score_modifier_without_an_output_is_refused():
+    model = parse("""g (float[1, 1, 2, 2] x) => (y) {
+        y = ai.onnx.preview.FlexAttention<score_mod = nothing (s) => () {}>(x, x, x)
+    }""")
+    model.opset_import.add(domain="ai.onnx.preview", version=1)
+    with pytest.raises(snugrt.Error, match="'score_mod' must have one output"):
+        build(model, "cpu")

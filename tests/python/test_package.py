@@ -251,6 +251,7 @@ def test_out_of_budget_is_an_error_that_leaves_the_engine_usable(perceptron, dev
         snugrt.set_budget(None, device)
 
 
+@pytest.mark.unsanitized("it measures the process's memory")
 def test_compiling_for_a_gpu_leaves_no_heap_behind_in_a_host_that_freed_a_large_block(perceptron):
     script = """if True:
         import sys, numpy, snugrt

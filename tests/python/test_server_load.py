@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import pytest
+from conftest import SANITIZED
 from serving import PROTOCOLS, binary_request, install, wait_until
 from stack import MIB, Stack, page
 from tritonclient.grpc import service_pb2
@@ -45,7 +46,7 @@ def test_sixty_four_clients_get_right_answers_in_batches(repository, serve, devi
             resident.append(server.metric("snugrt_memory_process_bytes", device="cpu"))
         assert server.metric("nv_inference_request_success") == 1024
         assert device == "cuda" or server.metric("nv_inference_exec_count") < 1024
-        assert resident[3] - resident[1] < 16 * MIB
+        assert SANITIZED or resident[3] - resident[1] < 16 * MIB
 
 
 def test_one_bad_request_in_a_batch_fails_alone(write_model, repository, serve, device):
@@ -156,7 +157,7 @@ def test_overload_gets_503_and_accepted_requests_their_answers(
         for _ in range(200):
             status, body = server.request(INFER, *binary_request(x))
             assert (status, b"overloaded" in body) == (503, True)
-        assert server.metric("snugrt_memory_process_bytes") - before < 4 * MIB
+        assert SANITIZED or server.metric("snugrt_memory_process_bytes") - before < 4 * MIB
         with pytest.raises(InferenceServerException, match="UNAVAILABLE"):
             server.client("grpc").infer("mlp", x)
 

@@ -286,6 +286,7 @@ def held_bytes(device):
 
 
 @pytest.mark.parametrize("weights", ["auto", "take"])
+@pytest.mark.unsanitized("it measures the process's memory")
 def test_there_is_no_second_copy_of_the_weights(weights, device):
     model = nn.Sequential(*(nn.Linear(3072, 3072, device=device) for _ in range(3)))
     x = torch.randn(2, 3072, device=device)

@@ -72,7 +72,9 @@ Results flex_attention(Call& c) {
   if (!c.has("score_mod") && !c.has("prob_mod")) return ops::scaled_dot_product_attention(c[0], c[1], c[2], scoring);
 
   const auto modified = [&](std::string_view name, Value x) {
-    return c.has(name) ? as_tensor(c.context().run(c.subgraph(name), {x}).at(0)) : x;
+    if (!c.has(name)) return x;
+    check(c.subgraph(name).outputs.size() == 1, "the subgraph '{}' must have one output", name);
+    return as_tensor(c.context().run(c.subgraph(name), {x}).front());
   };
   const Value scores = ops::convert(ops::attention_scores(c[0], c[1], scoring, ops::ScoreStage::Scaled), precision);
   const Value weights = modified("prob_mod", ops::softmax(modified("score_mod", scores), -1));

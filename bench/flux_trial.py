@@ -18,7 +18,7 @@ from bench.measure import MIB, Footprint, median_seconds, sampling
 from bench.table import print_table
 
 STREAMING_BUDGET = 12 * 2**30 / 23_802_816_640  # Of the weights: 12 GiB at full size.
-SECONDS = 1.5
+SECONDS = 2  # An H100 takes about one to settle at its power limit.
 PERIOD = 0.05  # Between samples of memory and of the clock.
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import tempfile
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from bench.flux import FULL_DEPTH
 from bench.processes import Process
@@ -24,25 +23,29 @@ def _serve(device: str, seed: int, cache_dir: str, refit: bool) -> Iterator[list
     program = torch.export.export(model, (), inputs)
     yield []  # The other process may still be exporting.
 
-    def row(name: str, start: float) -> list[str]:
-        output = compiled(**inputs).sample.cpu()
-        seconds = time.perf_counter() - start
-        model.load_state_dict(fresh, strict=False)
-        exact = flux.in_float32(model, inputs).cpu()
+    def answer(start: float) -> tuple[torch.Tensor, float]:
+        return compiled(**inputs).sample.cpu(), time.perf_counter() - start
+
+    def row(name: str, output: torch.Tensor, seconds: float) -> list[str]:
+        exact = flux.in_float32(model, inputs)
         errors = (flux.error(y, exact) for y in (output, model(**inputs).sample))
         return [name, f"{seconds:.1f}", *errors]
 
-    fresh: dict[str, Any] = {}
     start = time.perf_counter()
     compiled = snugrt.torch.compile(program, cache_dir=cache_dir, require_full_compilation=True)
-    rows = [row(f"Weights {seed}, {'from the cache' if compiled.cache_hit else 'compiled'}", start)]
+    first = answer(start)
+    yield []  # Nothing else may use the GPU until both have answered.
+
+    rows = [
+        row(f"Weights {seed}, {'from the cache' if compiled.cache_hit else 'compiled'}", *first)
+    ]
     if refit:
-        for name, weight in model.state_dict().items():
-            if ".attn.to_" in name:
-                fresh[name] = weight.flip(0)
+        fresh = {name: w.flip(0) for name, w in model.state_dict().items() if ".attn.to_" in name}
         start = time.perf_counter()
         compiled.refit(fresh)
-        rows.append(row(f"After a refit of {len(fresh)} weights", start))
+        refitted = answer(start)
+        model.load_state_dict(fresh, strict=False)
+        rows.append(row(f"After a refit of {len(fresh)} weights", *refitted))
         try:
             snugrt.torch.compile(program, engine_cache=cache_dir)
         except TypeError as error:
@@ -59,5 +62,9 @@ def cache_and_refit(device: str, jobs: int) -> None:
             process.receive()
         for process in processes:
             process.resume()
+            process.receive()
+        for process in processes:
+            process.resume()
+        for process in processes:
             rows += process.result()
     print_table(["Process", "Seconds", "Error against float32", "Eager bf16's error"], rows)

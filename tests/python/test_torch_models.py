@@ -153,16 +153,16 @@ def flux(heads=2):
     return randomized(diffusers.FluxTransformer2DModel(**sizes, guidance_embeds=True))
 
 
-def flux_inputs(dtype, device):
+def flux_inputs(dtype, device, pixels=64, words=16):
     torch.manual_seed(1)
     inputs = {
-        "hidden_states": torch.randn(1, 64, 16),
-        "encoder_hidden_states": torch.randn(1, 16, 32),
+        "hidden_states": torch.randn(1, pixels, 16),
+        "encoder_hidden_states": torch.randn(1, words, 32),
         "pooled_projections": torch.randn(1, 32),
         "timestep": torch.tensor([0.25]),
         "guidance": torch.tensor([4.0]),
-        "img_ids": torch.randint(8, (64, 3)),
-        "txt_ids": torch.zeros(16, 3),
+        "img_ids": torch.randint(8, (pixels, 3)),
+        "txt_ids": torch.zeros(words, 3),
     }
     return {name: x.bfloat16().to(device, dtype) for name, x in inputs.items()}
 
@@ -197,6 +197,19 @@ def test_flux_keeps_its_accuracy_in_bf16_and_stays_close_in_fp8(device):
         model(**inputs), exact
     )
     assert error(snugrt.torch.compile(program, precision="fp8")(**inputs), exact) < 0.08
+
+
+def test_flux_takes_new_numbers_of_pixels_and_words(device):
+    model, free = flux(heads=4), torch.export.Dim.DYNAMIC
+    inputs = flux_inputs(torch.float32, "cpu")
+    shapes = dict.fromkeys(inputs) | {"img_ids": {0: free}, "txt_ids": {0: free}}
+    shapes |= {"hidden_states": {1: free}, "encoder_hidden_states": {1: free}}
+    program = torch.export.export(model, (), inputs, dynamic_shapes=shapes)
+    for precision, tolerance in (("fp32", 1e-4), ("fp8", 0.08)):
+        compiled = snugrt.torch.compile(program, device=device, precision=precision)
+        for sizes in ((64, 16), (21, 3), (5, 40)):
+            inputs = flux_inputs(torch.float32, "cpu", *sizes)
+            assert error(compiled(**inputs), model(**inputs)) < tolerance
 
 
 def test_flux_in_eight_parts_needs_no_more_scratch(device):

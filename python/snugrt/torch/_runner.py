@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -204,9 +203,7 @@ class Runner:
         self.engine_count = sum(is_engine for is_engine, _ in partition.parts)
         release_pages()
         if options.engine_cache_size is not None:
-            _core.prune_cache(
-                options.engine_cache_size, os.fspath(options.engine.get("cache_dir", ""))
-            )
+            _core.prune_cache(options.engine_cache_size, options.engine.get("cache_dir", ""))
 
     def place(self, device: torch.device) -> torch.device:
         """Where a tensor lives that was on `device` when the graph was traced."""

@@ -50,7 +50,9 @@ class TensorWatch:
         for (name, (holder, key)), (tensor, address, storage) in zip(
             self._slots.items(), before, strict=True
         ):
-            if holder.get(key) is not tensor or tensor.data_ptr() != address or storage() is None:
+            has_moved = tensor.data_ptr() != address or storage() is None
+            is_replaced = holder.get(key) is not tensor
+            if has_moved or is_replaced:
                 found[name] = False
             elif id(tensor) in versions and tensor._version != versions[id(tensor)]:
                 found[name] = True

@@ -25,7 +25,7 @@ def read_state_dict(source: Any) -> dict[str, torch.Tensor]:
     if isinstance(source, torch.nn.Module):
         source = source.state_dict()
     elif isinstance(source, str | os.PathLike):
-        source = _core.read_safetensors(os.fspath(source))
+        source = _core.read_safetensors(source)
     return {
         name: torch.from_dlpack(array) if type(array) is _core.Tensor else torch.as_tensor(array)
         for name, array in source.items()

@@ -19,6 +19,7 @@ TIE = 2e-3
 def _session(model: Path | bytes, optimise: bool) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    options.intra_op_num_threads = 1  # So that several checks can run side by side.
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Without this its 8-bit sums saturate on processors that lack VNNI.

@@ -126,6 +126,8 @@ framework_of: Callable[[type], Framework] = functools.cache(_choose_framework)
 
 def run(engine: _core.Engine, inputs: Mapping[str, Any]) -> list[Any]:
     """The outputs follow the first input on a GPU, or else the first that is not NumPy's."""
+    if (outputs := engine.try_run_numpy(inputs, np.ndarray)) is not None:
+        return outputs
     first = framework_of(type(next(iter(inputs.values()), None)))
     if type(first) is PyTorch and (outputs := first.native.try_run(engine, inputs)) is not None:
         return outputs

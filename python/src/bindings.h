@@ -39,6 +39,9 @@ DeviceId from_dlpack_device(int type, int ordinal);
 /// Shows the memory of a Tensor, a DLPack capsule or a dense array, and keeps it alive.
 Tensor to_tensor(nb::handle source);
 
+/// A view of a Tensor on the CPU, or a copy of one on a GPU.
+nb::object to_numpy(nb::handle self);
+
 /// Tensors by name. Capsules and arrays are only lent: `keep_alive` owns them, and the results do not.
 NamedTensors lend_tensors(const nb::dict& sources, std::vector<Tensor>& keep_alive);
 

@@ -24,6 +24,27 @@ nb::list run(const Engine& engine, const nb::dict& inputs, std::optional<std::ui
   return run_in_order(engine, [&] { return engine.order_inputs(named); }, queue, torch);
 }
 
+/// For a dict of plain, dense NumPy arrays, which need no work in Python. None for any other inputs.
+nb::object try_run_numpy(const Engine& engine, nb::handle inputs, nb::handle array_type) {
+  if (!PyDict_CheckExact(inputs.ptr())) return nb::none();
+  const auto arrays = nb::borrow<nb::dict>(inputs);
+  for (const auto [name, array] : arrays) {
+    if (!array.type().is(array_type)) return nb::none();
+  }
+  std::vector<Tensor> keep_alive;
+  NamedTensors named;
+  try {
+    named = lend_tensors(arrays, keep_alive);
+  } catch (const Error&) {
+    return nb::none();
+  }
+  nb::list results;
+  for (const nb::handle output : run_in_order(engine, [&] { return engine.order_inputs(named); }, {}, nullptr)) {
+    results.append(to_numpy(output));
+  }
+  return results;
+}
+
 std::vector<KernelTime> profile(const Engine& engine, const nb::dict& inputs) {
   std::vector<Tensor> keep_alive;
   const NamedTensors named = lend_tensors(inputs, keep_alive);
@@ -98,6 +119,8 @@ void bind_engine(nb::module_& module) {
   bind_options(module);
   nb::class_<Engine>(module, "Engine")
       .def("run", run, "inputs"_a, "stream"_a = nb::none(), "torch"_a = nb::none())
+      .def("try_run_numpy", try_run_numpy,
+           nb::sig("def try_run_numpy(self, inputs: object, array_type: type, /) -> list | None"))
       .def("profile", profile)
       .def("refit", refit)
       .def(

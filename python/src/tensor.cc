@@ -61,15 +61,6 @@ nb::object export_as(nb::handle self, nb::dlpack::dtype type) {
       .cast();
 }
 
-nb::object to_numpy(nb::handle self) {
-  const Tensor& tensor = nb::cast<const Tensor&>(self);
-  if (!tensor.device().is_cpu()) return to_numpy(self.attr("to")("cpu"));
-  const DLPackType* type = find_type(tensor.dtype());
-  if (type != nullptr && type->in_numpy) return export_as<nb::numpy>(self, dlpack_type(type->code, type->dtype));
-  const nb::object extended_type = nb::module_::import_("ml_dtypes").attr(nb::cast(name_of(tensor.dtype())));
-  return export_as<nb::numpy>(self, dlpack_type(Code::UInt, tensor.dtype())).attr("view")(extended_type);
-}
-
 nb::object to_dlpack(nb::handle self, const nb::kwargs& options) {
   const DType dtype = nb::cast<const Tensor&>(self).dtype();
   const DLPackType* type = find_type(dtype);
@@ -108,6 +99,15 @@ Tensor to_tensor(nb::handle source) {
   return {const_cast<void*>(array->data()), from_dlpack_type(array->dtype()),
           Extents(array->shape_ptr(), array->shape_ptr() + array->ndim()),
           from_dlpack_device(array->device_type(), array->device_id()), array};
+}
+
+nb::object to_numpy(nb::handle self) {
+  const Tensor& tensor = nb::cast<const Tensor&>(self);
+  if (!tensor.device().is_cpu()) return to_numpy(self.attr("to")("cpu"));
+  const DLPackType* type = find_type(tensor.dtype());
+  if (type != nullptr && type->in_numpy) return export_as<nb::numpy>(self, dlpack_type(type->code, type->dtype));
+  const nb::object extended_type = nb::module_::import_("ml_dtypes").attr(nb::cast(name_of(tensor.dtype())));
+  return export_as<nb::numpy>(self, dlpack_type(Code::UInt, tensor.dtype())).attr("view")(extended_type);
 }
 
 NamedTensors lend_tensors(const nb::dict& sources, std::vector<Tensor>& keep_alive) {

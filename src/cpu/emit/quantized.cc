@@ -1,11 +1,8 @@
 #include "cpu/emit/quantized.h"
 
 #include <algorithm>
-#include <unordered_set>
 
-#include "compiler/graph_index.h"
-#include "cpu/emit/dequantized.h"
-#include "ir/dependence.h"
+#include "compiler/dequantized.h"
 #include "ops/elementwise.h"
 #include "ops/quantize.h"
 #include "ops/views.h"
@@ -14,6 +11,10 @@
 namespace snugrt::cpu {
 namespace {
 
+using compiler::as_dequantized;
+using compiler::depends_on_input;
+using compiler::Dequantized;
+using compiler::is_constant;
 using ir::Scalar;
 using ir::Value;
 using ops::Index;
@@ -21,49 +22,6 @@ using ops::middle_of;
 using ops::Point;
 using sym::Expr;
 using sym::Shape;
-
-/// Whether a few Maps and Concats make it from weights and literals.
-bool is_constant(Value value) {
-  constexpr std::size_t kMaxNodes = 64;
-  std::unordered_set<ir::ValueId> seen{value.id()};
-  for (std::vector<Value> pending{value}; !pending.empty();) {
-    const ir::Node* node = value.graph().producer(pending.back());
-    if (node == nullptr || seen.size() > kMaxNodes || !sym::constants(pending.back().shape())) return false;
-    if (const ir::Body* body = compiler::body_of(*node); body != nullptr && ir::mentions_symbols(*body)) return false;
-    if (!node->as<ir::Weight>() && !node->as<ir::Literal>() && !node->as<ir::Map>() && !node->as<ir::Concat>())
-      return false;
-    pending.pop_back();
-    for (const ir::ValueId input : node->inputs) {
-      if (seen.insert(input).second) pending.emplace_back(value.graph(), input);
-    }
-  }
-  return true;
-}
-
-/// A product of constants is folded, and a recipe has no constants of its own to repack.
-bool depends_on_input(Value value) {
-  std::unordered_set<ir::ValueId> seen;
-  for (std::vector<ir::ValueId> pending{value.id()}; !pending.empty();) {
-    const Value next(value.graph(), pending.back());
-    const ir::Node* node = value.graph().producer(next);
-    if (node == nullptr || !node->blocks.empty() || !sym::constants(next.shape())) return true;
-    pending.pop_back();
-    std::ranges::copy_if(node->inputs, std::back_inserter(pending),
-                         [&](ir::ValueId input) { return seen.insert(input).second; });
-  }
-  return false;
-}
-
-bool is_symmetric(const Dequantized& x) { return x.zero_point.constant() == middle_of(*x.code.code_type()); }
-
-/// Whether the scale is the same along every axis but `except`.
-bool scale_is_uniform(const Dequantized& x, const Shape& shape, int except) {
-  const Index index = sym::loop_variables(shape);
-  for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    if (axis != except && x.scale.depends_on(index, axis)) return false;
-  }
-  return true;
-}
 
 /// The codes less their zero points. An odd last axis gains a zero, since the kernel takes elements in pairs.
 Value centred(ir::GraphBuilder& graph, const Dequantized& x, DType dtype, Shape shape,

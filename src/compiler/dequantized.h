@@ -5,7 +5,7 @@
 
 #include "ops/map.h"
 
-namespace snugrt::cpu {
+namespace snugrt::compiler {
 
 /// A scalar function of a tensor's index.
 class Formula {
@@ -36,4 +36,13 @@ struct Dequantized {
 /// Looks through views and conversions, however the importer spelled them.
 std::optional<Dequantized> as_dequantized(ir::Value value);
 
-}  // namespace snugrt::cpu
+bool is_symmetric(const Dequantized& x);
+/// Whether the scale is the same along every axis but `except`.
+bool scale_is_uniform(const Dequantized& x, const sym::Shape& shape, int except);
+
+/// Whether a few Maps and Concats make it from weights and literals.
+bool is_constant(ir::Value value);
+/// A product of constants is folded, and a recipe has no constants of its own to repack.
+bool depends_on_input(ir::Value value);
+
+}  // namespace snugrt::compiler

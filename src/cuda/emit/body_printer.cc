@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "cuda/emit/gates.h"
 #include "sym/transform.h"
 
 namespace snugrt::cuda {
@@ -173,6 +174,12 @@ std::string BodyPrinter::compute(Reg reg, int point) {
 
 std::string BodyPrinter::compute_apply(Reg reg, int point) {
   const Instruction& instruction = body_[reg];
+  const bool is_rough = instruction.type == DType::F32 && accuracy_[reg] == Accuracy::Rough;
+  if (const std::optional<Gate> gate = is_rough ? as_gate(body_, reg) : std::nullopt) {
+    const std::string& value = values(gate->value)[point];
+    return fmt::format("{} * snug::rough::{}_gate({}, {:.8e}F)", value, gate->op == ir::Op::Erf ? "erf" : "tanh",
+                       values(gate->operand)[point], gate->scale);
+  }
   std::vector<std::string> operands;
   for (int i = 0; i < ir::info(instruction.op).arity; ++i) {
     const Instruction& operand = body_[instruction.args[i]];
@@ -180,7 +187,7 @@ std::string BodyPrinter::compute_apply(Reg reg, int point) {
     operands.push_back(operand.code == Code::Bound ? fmt::format("i64({})", value) : value);
   }
   const DType type = body_[instruction.args[0]].type;
-  if (instruction.op == ir::Op::Div && type == DType::F32 && accuracy_[reg] == Accuracy::Rough) {
+  if (instruction.op == ir::Op::Div && is_rough) {
     const Instruction& divisor = body_[instruction.args[1]];
     const double size = std::abs(divisor.number.real());
     if (divisor.code == Code::Constant && size > 1e-30 && size < 1e30) {
@@ -214,7 +221,7 @@ void BodyPrinter::store(std::span<const Reg> stores, const std::string& conditio
       for (const std::vector<int>& points : access.points_by_element) {
         list += (list.empty() ? "" : ", ") + spell_stored(values(value)[points.back()], store.stored);
       }
-      source_.line("snug::store({}, {{{}}}{});", access.address, list, as_last_argument(access.condition));
+      source_.line("snug::store_global({}, {{{}}}{});", access.address, list, as_last_argument(access.condition));
     }
   }
 }

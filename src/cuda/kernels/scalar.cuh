@@ -93,6 +93,19 @@ SNUG_INLINE void store(T* address, const Value (&values)[kCount], bool valid = t
   if (valid) *reinterpret_cast<Pack<T, kCount>*>(address) = Pack<T, kCount>::of(values);
 }
 
+/// The same for global memory. Left to itself, the compiler splits some stores of 16 bytes into words.
+template <typename T, typename Value, int kCount>
+SNUG_INLINE void store_global(T* address, const Value (&values)[kCount], bool valid = true) {
+  if constexpr (sizeof(T) * kCount == sizeof(uint4)) {
+    const auto pack = Pack<T, kCount>::of(values);
+    const auto& [x, y, z, w] = reinterpret_cast<const uint4&>(pack);
+    if (!valid) return;
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(x), "r"(y), "r"(z), "r"(w) : "memory");
+  } else {
+    store(address, values, valid);
+  }
+}
+
 template <typename T>
 SNUG_INLINE float round_to(float value) {
   return Pack<T, 1>::of({value})[0];
@@ -202,12 +215,20 @@ SNUG_INLINE float sqrt(float x) {
 SNUG_INLINE float exp(float x) { return exp2(x * 1.44269504F); }
 SNUG_INLINE float sigmoid(float x) { return reciprocal(1.0F + exp(-x)); }
 
-/// 1 - 2^p(|x|), with p a minimax fit that keeps falling. The absolute error is under 1e-6.
-SNUG_INLINE float erf(float x) {
-  const float t = fabsf(x);
-  const float p = (((-0.00294415723F * t + 0.0295900404F) * t - 0.148665622F) * t - 0.918509364F) * t - 1.62788904F;
-  return copysignf(1.0F - exp2(p * t), x);
+/// log2(erfc(c t)) / t for positive c and t, as a minimax fit that keeps falling. With it, erf errs by under 1e-6.
+SNUG_INLINE float erfc_slope(float t, float c) {
+  const float c2 = c * c;
+  const float high = (-0.00294415723F * c2 * c2 * c) * t + 0.0295900404F * c2 * c2;
+  return ((high * t - 0.148665622F * c2 * c) * t - 0.918509364F * c2) * t - 1.62788904F * c;
 }
+SNUG_INLINE float erf(float x) { return copysignf(1.0F - exp2(erfc_slope(fabsf(x), 1.0F) * fabsf(x)), x); }
+
+/// (1 + erf(c x)) / 2 and (1 + tanh(c x)) / 2, for a positive literal c: the gates of the two GELUs.
+SNUG_INLINE float erf_gate(float x, float c) {
+  const float tail = exp2(erfc_slope(fabsf(x), c) * fabsf(x) - 1.0F);
+  return x > 0 ? 1.0F - tail : tail;
+}
+SNUG_INLINE float tanh_gate(float x, float c) { return reciprocal(1.0F + exp2(x * (c * -2.88539008F))); }
 
 SNUG_INLINE float tanh(float x) {
   return fabsf(x) < 0.02F ? x : 1.0F - 2.0F * reciprocal(1.0F + exp2(x * 2.88539008F));

@@ -95,6 +95,7 @@ class Builder {
                                             .constant = slot == kBias || (slot == kB && c_.b_variable == 0)});
       instance_.elements.at(slot) = value(elements_.at(slot));
     }
+    instance_.kernel.sum_type = dtype_of(c_);
     geometry.rank = c_.rank;
     geometry.groups = c_.groups;
     geometry.m = value(results[1]);
@@ -236,8 +237,8 @@ Case random_case(std::mt19937& random) {
     c.size = std::max(reach + 1 - 2 * c.pad, 1) + between(0, std::array{0, 900, 50, 9}.at(c.rank));
     c.skew = between(0, 3);
   }
-  // A constant in any other layout would be repacked, which only a whole build does.
-  c.b_variable = c.b_transposed != 0 || unit == 1 || c.dynamic == 2 ? 1 : one_in(4);
+  // A constant in any other layout, or in narrow groups, would be repacked, which only a whole build does.
+  c.b_variable = c.b_transposed != 0 || unit == 1 || c.dynamic == 2 || (c.rank > 0 && c.groups > 1) ? 1 : one_in(4);
   return c;
 }
 

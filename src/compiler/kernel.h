@@ -100,6 +100,8 @@ struct Kernel {
   std::vector<std::string> sources;  ///< Names from the user's model: never write them into generated code.
   /// It always runs straight after the kernel before it in the list, with no branch or other step between.
   bool follows_previous = false;
+  /// In a MatMul or Conv, the type that the model gives the sums. If it is a half, a kernel may round them to it.
+  DType sum_type = DType::F32;
 };
 
 std::string to_string(const Kernel& kernel);

@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from onnx_cases import parse
 
 import snugrt
@@ -66,6 +67,28 @@ def test_convolutions_of_any_size(compare, write_model, name, precision):
     )
     larger = (shape[0] + 1, shape[1], *(extent + 3 for extent in shape[2:]))
     compare(path, precision, {"x": normal(*shape)}, {"x": normal(*larger)})
+
+
+@pytest.mark.parametrize("precision", [None, "fp16"])
+@pytest.mark.parametrize(
+    "name", ["narrow_groups", "multiplier", "stem", "small_stem", "one_channel"]
+)
+def test_a_nan_reaches_only_the_results_that_read_it(device, write_model, name, precision):
+    """These forms are padded with zero weights, which must not pass it on. The model's own zeros must."""
+    shape, filters, attributes = CONVOLUTIONS[name]
+    w = normal(*filters)
+    w[0], w[1] = 0.0, -0.0
+    path = write_model(
+        f"conv (float{list(shape)} x) => (float[?,?,?,?] y) {{ y = Conv<{attributes}>(x, w) }}", w=w
+    )
+    x = normal(*shape)
+    x[0, 0, 0, 0] = x[0, 0, 7, 6] = x[-1, -1, 4, 9] = np.nan
+    if precision is None:  # Under fp16 it would fail the run.
+        x[-1, 0, -1, -2] = np.inf
+    (expected,) = onnxruntime.InferenceSession(path).run(None, {"x": x})
+    y = snugrt.compile(path, device=device, precision=precision).run({"x": x})["y"]
+    assert 0 < np.isnan(expected).mean() < 0.5
+    np.testing.assert_allclose(y, expected, atol=0.05)
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
@@ -172,3 +195,37 @@ def test_float32_sums_are_not_staged_as_halves(tmp_path):
     }"""
     snugrt.compile(parse(graph), target="sm_90a", precision="fp16", dump_dir=tmp_path)
     assert "kHalfStaging = 0" in "".join(path.read_text() for path in tmp_path.glob("*matmul*.cu"))
+
+
+def test_an_index_check_does_not_pass_for_an_overflow_check(tmp_path):
+    graph = """g (float16[2, 64] x, int64[2] rows, float[9, 2] table) => (y) {
+        wide = Cast<to=1>(x)  sums = Gemm<transB=1>(wide, wide)
+        scales = Gather(table, rows)  scaled = Mul(sums, scales)  y = Cast<to=10>(scaled)
+    }"""
+    snugrt.compile(parse(graph), target="sm_90a", precision="fp16", dump_dir=tmp_path)
+    source = "".join(path.read_text() for path in tmp_path.glob("*matmul*.cu"))
+    assert "check_index" in source
+    assert "kHalfStaging = 0" in source
+
+
+def test_sums_that_the_next_product_rounds_are_staged_as_halves(write_model, tmp_path):
+    path = write_model(
+        "g (float[4096, 64] x) => (float[4096, 64] y) { t = MatMul(x, w)  r = Relu(t)  y = MatMul(r, w) }",
+        w=normal(64, 64),
+    )
+    snugrt.compile(path, target="sm_90a", precision="fp16", dump_dir=tmp_path / "dump")
+    first, second = (path.read_text() for path in sorted(tmp_path.glob("dump/*matmul*.cu")))
+    assert "kHalfStaging = 1" in first
+    assert "kHalfStaging = 0" in second
+
+
+@pytest.mark.parametrize("form", ["none", "tanh"])
+def test_gelu_errs_by_less_than_its_rounding(device, write_model, form):
+    path = write_model(
+        f'g (float16[N] x) => (float16[N] y) {{ y = Gelu<approximate="{form}">(x) }}'
+    )
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    x = x[~np.isnan(x) & (x != -np.inf)]
+    expected = torch.nn.functional.gelu(torch.from_numpy(x).double(), approximate=form).numpy()
+    y = snugrt.compile(path, device=device).run({"x": x})["y"]
+    np.testing.assert_allclose(y, expected, rtol=2**-11, atol=2e-6)

@@ -87,7 +87,7 @@ void KernelBuilder::compute_product(const ir::Node& node) {
     return schedule_.program.buffers[view.argument].kind == engine::BufferKind::Constant;
   };
 
-  Kernel kernel{.sources = {source_of(value)}};
+  Kernel kernel{.sources = {source_of(value)}, .sum_type = type.dtype};
   if (const auto* conv = node.as<ir::Conv>()) {
     const std::size_t channels = type.shape.size() - 1;
     const auto by_pixel = [&](const View& view) {

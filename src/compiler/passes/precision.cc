@@ -67,6 +67,7 @@ ir::Value rounded_to(ir::Value x, DType half) {
     const ir::Scalar code = point.convert(select(abs(element) >= kFirstOverflow, 2, 0), DType::I64);
     const ir::Scalar zero = point.add({.code = ir::Code::Bound,
                                        .type = DType::I64,
+                                       .stored = half,
                                        .args = {code.reg(), -1, -1},
                                        .slot = kOverflowCheck,
                                        .index = {2}});

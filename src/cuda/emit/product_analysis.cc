@@ -2,9 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <optional>
 
 #include "base/arithmetic.h"
+#include "compiler/faults.h"
+#include "cuda/emit/body_printer.h"
+#include "cuda/emit/product_forms.h"
+#include "ir/dependence.h"
 #include "ops/views.h"
 #include "sym/shape.h"
 #include "sym/transform.h"
@@ -12,11 +17,9 @@
 namespace snugrt::cuda {
 namespace {
 
-constexpr int kCopyBytes = 16;
-
 bool divides(std::int64_t divisor, const Expr& e) { return e % divisor == Expr(0); }
 bool is_one(const Expr& e) { return e == Expr(1); }
-int element_bytes(const Argument& argument) { return bit_width(argument.dtype) / 8; }
+int element_bytes(const Argument& argument) { return static_cast<int>(size_of(argument.dtype)); }
 
 /// The largest power of two, up to `most`, that divides all the values.
 int common_width(int most, const Shape& values) {
@@ -35,19 +38,22 @@ bool is_packable(const Kernel& kernel, const View& view) {
 bool has_aligned_rows(const Kernel& kernel, const View& view) {
   Shape steps(view.strides.begin(), view.strides.end() - 1);
   steps.push_back(view.offset);
-  const int width = kCopyBytes / element_bytes(kernel.arguments[view.argument]);
+  const int width = kVectorBytes / element_bytes(kernel.arguments[view.argument]);
   return is_one(view.strides.back()) && common_width(width, steps) == width;
 }
 
-/// A dense copy of a constant as `shape`, with the rows of its last axis padded to a multiple of `row_multiple`.
+/// A dense copy of `arrange`(a constant) as `shape`, with the rows of its last axis padded to a multiple of
+/// `row_multiple`.
 std::pair<Argument, Shape> pack(Context& context, const Kernel& kernel, const View& view, const Shape& shape,
-                                std::int64_t row_multiple) {
+                                std::int64_t row_multiple,
+                                const std::function<ir::Value(ir::Value)>& arrange = std::identity()) {
   Shape padded = shape;
   padded.back() = sym::round_up(shape.back(), row_multiple);
   Shape after(shape.size(), 0);
   after.back() = padded.back() - shape.back();
-  const Argument packed = context.emission.derive_constant(
-      kernel, view, [&](ir::Value x) { return ops::pad(ops::reshape(x, shape), Shape(shape.size(), 0), after); });
+  const Argument packed = context.emission.derive_constant(kernel, view, [&](ir::Value x) {
+    return ops::pad(ops::reshape(arrange(x), shape), Shape(shape.size(), 0), after);
+  });
   return {packed, sym::dense_strides(padded)};
 }
 
@@ -58,7 +64,7 @@ ProductOperand matrix_operand(Context& context, const Kernel& kernel, View view)
   Shape strides = view.strides;
   if (is_packable(kernel, view) && !has_aligned_rows(kernel, view)) {
     std::tie(operand.argument, strides) =
-        pack(context, kernel, view, view.shape, kCopyBytes / element_bytes(operand.argument));
+        pack(context, kernel, view, view.shape, kVectorBytes / element_bytes(operand.argument));
     operand.offset = 0;
   }
   operand.group = is_one(view.shape[0]) ? 0 : strides[0];
@@ -100,16 +106,22 @@ Product analyze(Context& context, const Kernel& kernel, const compiler::ConvKern
   const View& input = conv.input;
   const View& weight = conv.weight;
   const auto spatial = [](const Shape& all) { return Shape(all.begin() + 1, all.end() - 1); };
-  Product product{.groups = conv.groups,
+  const bool packable = is_packable(kernel, weight);
+  const std::int64_t pixel_bytes =
+      weight.shape.back().constant().value_or(0) * element_bytes(kernel.arguments[input.argument]);
+  const std::int64_t joined = packable ? groups_to_join(conv.groups, pixel_bytes) : 1;
+  const std::int64_t groups = conv.groups / joined;
+  Product product{.groups = groups,
                   .m = conv.output.front() * sym::product(spatial(conv.output)),
-                  .n = conv.output.back() / conv.groups,
-                  .k = weight.shape.back(),
+                  .n = conv.output.back() / groups,
+                  .k = weight.shape.back() * joined,
                   .images = conv.output.front(),
                   .epilogue = &conv.epilogue};
+  product.has_gaps = joined > 1 || (conv.groups == 1 && pixel_bytes > 0 && pixel_bytes <= kNarrowPixelBytes);
   product.epilogue_extents = {1, product.m, conv.output.back()};
   product.a = {kernel.arguments[input.argument],
                input.offset,
-               conv.groups > 1 ? product.k : 0,
+               groups > 1 ? product.k : 0,
                input.strides[0],
                1,
                spatial(input.strides)};
@@ -120,20 +132,22 @@ Product analyze(Context& context, const Kernel& kernel, const compiler::ConvKern
 
   product.b = {kernel.arguments[weight.argument], weight.offset};
   Shape strides = weight.strides;
-  if (is_packable(kernel, weight)) {
+  if (packable) {
     const bool folded = fold_last_axis(product);
     Shape shape{weight.shape.front()};
     for (const ConvAxis& axis : product.axes) shape.push_back(axis.taps);
     shape.push_back(product.k);
     // Groups too narrow for TMA gain more from dense taps than from aligned ones.
-    const int row_multiple = conv.groups > 1 ? 1 : kCopyBytes / element_bytes(product.b.argument);
-    if (folded || !has_aligned_rows(kernel, weight) || weight.strides != sym::dense_strides(shape)) {
-      std::tie(product.b.argument, strides) = pack(context, kernel, weight, shape, row_multiple);
+    const int row_multiple = groups > 1 ? 1 : kVectorBytes / element_bytes(product.b.argument);
+    if (folded || joined > 1 || !has_aligned_rows(kernel, weight) || weight.strides != sym::dense_strides(shape)) {
+      std::tie(product.b.argument, strides) = pack(context, kernel, weight, shape, row_multiple, [&](ir::Value w) {
+        return joined > 1 ? block_diagonal(w, conv.groups, joined) : w;
+      });
       product.b.offset = 0;
     }
   }
   product.b.line = strides.front();
-  product.b.group = conv.groups > 1 ? product.n * strides.front() : 0;
+  product.b.group = groups > 1 ? product.n * strides.front() : 0;
   product.b.k = is_one(product.k) ? 1 : strides.back();
   product.b.spatial = spatial(strides);
   return product;
@@ -157,7 +171,7 @@ Access access_of(const ProductOperand& operand, const Expr& lines, const Expr& d
   const bool along_k = is_one(operand.k) || !is_one(operand.line) || !operand.spatial.empty();
   Shape steps = operand.spatial;
   steps.insert(steps.end(), {operand.offset, operand.group, along_k ? operand.line : operand.k});
-  const int most = kCopyBytes / element_bytes(operand.argument);
+  const int most = kVectorBytes / element_bytes(operand.argument);
   const int aligned = is_one(along_k ? operand.k : operand.line) ? common_width(most, steps) : 1;
   return {.copies = {along_k, common_width(aligned, {along_k ? depth : lines}), operand.argument.constant},
           .fits_tma = aligned == most && (along_k || element_bytes(operand.argument) == 2) &&
@@ -205,33 +219,37 @@ int effort_of(ir::Op op) {
   return (op >= Expm1 && op <= Atanh) || op == Pow || op == Atan2 || op == Rem ? 16 : 1;
 }
 
-void describe_epilogue(Product& product, ProductProblem& problem, compiler::Precision precision) {
+/// Whether the sums may pass through 16 bits on their way to the epilogue.
+bool may_round_sums(const Product& product) {
+  const DType operands = product.a.argument.dtype;
+  const std::vector<ir::Instruction>& steps = product.epilogue->instructions;
+  const bool stores_narrow = std::ranges::all_of(steps, [&](const ir::Instruction& step) {
+    return step.code != ir::Code::Store || (is_half(operands) ? step.stored == operands : size_of(step.stored) <= 2);
+  });
+  // Float32 sums keep their range as bfloat16. As float16 they do not, so an overflow has to fail the run.
+  const bool keeps_range = operands != DType::F16 || product.kernel->sum_type == DType::F16 ||
+                           std::ranges::any_of(steps, compiler::checks_overflow);
+  return size_of(operands) <= 2 && stores_narrow && keeps_range;
+}
+
+void describe_epilogue(Product& product, ProductProblem& problem) {
   int widest = 2;
   problem.stored_bytes = 0;
-  // Under fp16 the model's sums are float32, and may be staged as halves only where an overflow would be reported.
-  const bool reports_overflow = std::ranges::any_of(product.epilogue->instructions, [](const ir::Instruction& step) {
-    return step.code == ir::Code::Bound && step.slot >= 0;
-  });
-  problem.half_result = bytes_of(problem.type) <= 2 && (precision != compiler::Precision::Fp16 || reports_overflow);
+  problem.half_result = may_round_sums(product);
   for (const ir::Instruction& instruction : product.epilogue->instructions) {
-    const int bytes = ceil_div(bit_width(instruction.stored), 8);
+    const int bytes = static_cast<int>(size_of(instruction.stored));
     if (instruction.code == ir::Code::Store) {
       problem.stored_bytes += bytes;
-      problem.half_result &=
-          problem.type == Operand::E4M3 ? bytes <= 2 : instruction.stored == product.a.argument.dtype;
       widest = std::max(widest, bytes);
     } else if (instruction.code == ir::Code::Load) {
-      const auto uses = [&](int axis) {
-        const auto depends = [&](const Expr& e) { return sym::depends_on_loop(e, axis); };
-        return depends(instruction.index[0]) || std::ranges::any_of(instruction.guards, depends);
-      };
-      product.row_constants |= uses(1) && product.kernel->arguments[instruction.slot].constant;
-      if (uses(1) && uses(2)) problem.loaded_bytes += bytes;
-      if (!uses(1)) problem.column_bytes += bytes;
+      const bool by_row = ir::mentions_loop(instruction, 1);
+      product.row_constants |= by_row && product.kernel->arguments[instruction.slot].constant;
+      if (by_row && ir::mentions_loop(instruction, 2)) problem.loaded_bytes += bytes;
+      if (!by_row) problem.column_bytes += bytes;
     }
     problem.epilogue_effort += instruction.code == ir::Code::Apply ? effort_of(instruction.op) : 0;
   }
-  problem.run = common_width(kCopyBytes / widest, {product.n});
+  problem.run = common_width(kVectorBytes / widest, {product.n});
 }
 
 Operand operand_of(DType dtype, compiler::Precision precision) {
@@ -263,14 +281,14 @@ ProductProblem describe(Product& product, const Context& context) {
                      (product.axes.empty() || conv_fits_tma(product, context.emission));
   problem.fits_thin = product.axes.empty() && is_one(product.groups) && problem.type != Operand::F32 &&
                       problem.type != Operand::E4M3 && product.n.is_constant() && product.k.constant() > 0 &&
-                      problem.a.along_k && problem.a.vector * bytes_of(problem.type) == kCopyBytes;
+                      problem.a.along_k && problem.a.vector * bytes_of(problem.type) == kVectorBytes;
   if (problem.fits_tma && can_read_patches(product)) {
     std::ranges::transform(product.axes, problem.patch.begin(), [&](const ConvAxis& axis) {
       const std::int64_t taps = hinted(axis.taps);
       return PatchAxis{hinted(axis.output), static_cast<int>(taps), static_cast<int>((taps - 1) * axis.dilation)};
     });
   }
-  describe_epilogue(product, problem, context.emission.precision());
+  describe_epilogue(product, problem);
   return problem;
 }
 

@@ -7,7 +7,7 @@
 
 namespace snugrt::cuda {
 
-/// Mirrors product::Strided in cuda/kernels/product_mma.cuh.
+/// Mirrors product::Strided in cuda/kernels/product.cuh.
 struct ProductOperand {
   Argument argument;
   Expr offset;
@@ -48,6 +48,8 @@ struct Product {
   bool backwards = false;
   /// Whether some constant that the epilogue loads varies with the row.
   bool row_constants = false;
+  /// Whether a weight of -0 stands for no term at all. See cuda/kernels/product_gaps.cuh.
+  bool has_gaps = false;
 
   Expr taps() const;
   /// From the weights of the first tap to those of the second.
@@ -55,10 +57,6 @@ struct Product {
   /// Whether the weights of each tap follow straight on from those of the last.
   bool has_dense_taps() const;
 };
-
-/// Windows along the last axis that hold no more than this many bytes a pixel are read as single wide pixels, if they
-/// need no padding. That turns the seven taps of a three-channel stem into one.
-inline constexpr int kNarrowPixelBytes = 16;
 
 /// The result points into `kernel`.
 Product analyze_product(Context& context, const Kernel& kernel);

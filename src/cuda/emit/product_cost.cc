@@ -10,7 +10,9 @@
 namespace snugrt::cuda {
 namespace {
 
+// Of the GPU on which the model was fitted.
 constexpr double kCyclesPerMicrosecond = 1750;
+constexpr double kMultiprocessors = 132;
 
 /// The time of activities that overlap imperfectly: their sum at power 1, and the longest as the power grows.
 double overlapped(double power, std::initializer_list<double> times) {
@@ -19,7 +21,7 @@ double overlapped(double power, std::initializer_list<double> times) {
   return std::pow(sum, 1 / power);
 }
 
-double count(std::int64_t extent, int tile) { return static_cast<double>(ceil_div<std::int64_t>(extent, tile)); }
+double count(std::int64_t extent, int tile) { return static_cast<double>(ceil_div(extent, tile)); }
 
 /// A cluster lies within one group of multiprocessors, so large ones leave some unused. Most groups have 16 or more,
 /// and which do not differs from chip to chip.
@@ -98,7 +100,8 @@ class Estimate {
                           : tactic_.cluster_m > 1            ? c_.multicast_share
                           : tactic_.split > 1                ? c_.split_share
                                                              : c_.neighbour_share;
-    const double from_l2 = (fetched_a + b_rows * merged) * row_ * std::min(blocks_ / gpu_.multiprocessors, 1.0) * 132;
+    const double from_l2 =
+        (fetched_a + b_rows * merged) * row_ * std::min(blocks_ / gpu_.multiprocessors, 1.0) * kMultiprocessors;
     const double power = (count(tactic_.tile_m, 64) * taps * c_.hot_slab + (a_rows + b_rows) * c_.hot_arrival +
                           (fetched_a + fetched_b) * c_.hot_fetch) *
                          row_ / 128;

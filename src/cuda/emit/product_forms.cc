@@ -4,8 +4,9 @@
 #include <numeric>
 #include <utility>
 
-#include "cuda/emit/product_analysis.h"
+#include "cuda/emit/body_printer.h"
 #include "ops/definitions.h"
+#include "ops/elementwise.h"
 #include "ops/products.h"
 #include "ops/views.h"
 #include "sym/shape.h"
@@ -14,6 +15,24 @@ namespace snugrt::cuda {
 namespace {
 
 using ir::Value;
+
+/// The weight of a term that the model does not have. See cuda/kernels/product_gaps.cuh.
+constexpr double kGap = -0.0;
+
+/// Makes the model's own zeros positive.
+Value without_gaps(Value weight) {
+  return ops::unary(weight, [](const ir::Scalar& w) { return select(equal(w, 0), 0.0, w); });
+}
+
+/// Pads each axis at its end.
+Value with_gaps_after(Value weight, const Shape& after) {
+  Shape shape = weight.shape();
+  for (int axis = 0; axis < weight.rank(); ++axis) shape[axis] += after[axis];
+  return ops::map(weight.graph(), weight.dtype(), shape,
+                  [&](ops::Point& point) { return point.load_or(weight, point.at(), kGap); });
+}
+
+std::int64_t element_bytes(Value x) { return static_cast<std::int64_t>(size_of(x.dtype())); }
 
 /// Whether the windows tile the start of the input exactly, as a vision transformer's patches do.
 bool takes_patches(const ir::Conv& conv, Value x, Value weight, const Shape& output) {
@@ -47,11 +66,10 @@ Value patch_product(Value x, Value weight, const Shape& output) {
 
 /// The same convolution with zero channels added so that windows start at multiples of 16 bytes. Narrow pixels also
 /// get their last axis padded in memory, for analyze_product to fold.
-std::optional<Value> with_aligned_windows(ir::Conv conv, Value x, Value weight, const ir::TensorType& type,
-                                          std::int64_t channels) {
+Value with_aligned_windows(ir::Conv conv, Value x, Value weight, const ir::TensorType& type, std::int64_t channels) {
   const int last = x.rank() - 2;
-  const std::int64_t element = bit_width(x.dtype()) / 8;
-  const std::int64_t width = 16 / element;
+  const std::int64_t element = element_bytes(x);
+  const std::int64_t width = kVectorBytes / element;
   const std::int64_t stride = conv.window.strides.back();
   const bool folds = channels * element <= kNarrowPixelBytes && conv.window.dilations.back() == 1;
   const std::int64_t multiple = folds ? width / std::gcd(width, stride) : width;
@@ -59,10 +77,9 @@ std::optional<Value> with_aligned_windows(ir::Conv conv, Value x, Value weight, 
   Shape before(x.rank(), 0);
   Shape after(x.rank(), 0);
   after.back() = (multiple - channels % multiple) % multiple;
-  if (!folds && after.back() == Expr(0)) return std::nullopt;
   // Whole rows load faster than those with an end for TMA to fill in.
   if (folds) after[last] = sym::round_up(weight.dim(last), stride) - weight.dim(last);
-  weight = ops::pad(weight, before, after);
+  weight = with_gaps_after(weight, after);
   if (folds) {
     const Expr length = (type.shape[last] - 1) * stride + weight.dim(last);
     before[last] = std::exchange(conv.window.pads_before.back(), 0);
@@ -79,16 +96,16 @@ Value with_stacked_rows(ir::Conv conv, Value x, Value weight, const ir::TensorTy
     return ops::map(
         x.graph(), x.dtype(), {image.dim(0), rows, image.dim(2), stride * channels}, [&](ops::Point& point) {
           const ops::Index& at = point.at();
-          return point.load_or(image, {at[0], at[1] * stride + at[3] / channels - pad, at[2], at[3] % channels}, 0);
+          return point.load_or(image, {at[0], at[1] * stride + at[3] / channels - pad, at[2], at[3] % channels}, kGap);
         });
   };
   weight = stack(weight, sym::ceil_div(weight.dim(1), stride), 0);
   x = stack(x, type.shape[1] - 1 + weight.dim(1), std::exchange(conv.window.pads_before[0], 0));
-  const std::optional<Value> aligned = with_aligned_windows(conv, x, weight, type, stride * channels);
-  return aligned ? *aligned : x.graph().add(std::move(conv), std::array{x, weight}, type);
+  return with_aligned_windows(std::move(conv), x, weight, type, stride * channels);
 }
 
-/// How many neighbouring groups to treat as one, so that each is wide enough for TMA and fills a tile's columns.
+}  // namespace
+
 std::int64_t groups_to_join(std::int64_t groups, std::int64_t group_bytes) {
   constexpr std::int64_t kNarrowestRow = 32;
   constexpr std::int64_t kEnoughBytes = 64;
@@ -103,43 +120,42 @@ std::int64_t groups_to_join(std::int64_t groups, std::int64_t group_bytes) {
   return best;
 }
 
-/// The weights of `count` groups at a time, along the diagonal of one wider group.
 Value block_diagonal(Value weight, std::int64_t groups, std::int64_t count) {
+  const Value terms = without_gaps(weight);
   Shape shape = weight.shape();
   shape.back() *= count;
   return ops::map(weight.graph(), weight.dtype(), shape, [&](ops::Point& point) {
     ops::Index at = point.at();
     at.back() = at.back() - at.front() / (weight.dim(0) / groups) % count * weight.dim(-1);
-    return point.load_or(weight, at, 0);
+    return point.load_or(terms, at, kGap);
   });
 }
-
-}  // namespace
 
 std::optional<Value> legalize_conv(const ir::Conv& conv, std::span<const Value> inputs, const ir::TensorType& type) {
   const Value x = inputs[0];
   const Value weight = inputs[1];
   const std::optional<std::int64_t> channels = weight.dim(-1).constant();
   if (!channels) return std::nullopt;
+  const std::int64_t pixel_bytes = *channels * element_bytes(x);
   if (conv.groups > 1) {
-    const std::int64_t count = groups_to_join(conv.groups, *channels * bit_width(x.dtype()) / 8);
-    if (count > 1) {
-      return x.graph().add(ir::Conv{conv.window, conv.groups / count},
-                           std::array{x, block_diagonal(weight, conv.groups, count)}, type);
-    }
     // Such thin groups would leave a tensor core all but idle.
-    return *channels < 4 ? std::optional(ops::definition(conv, inputs, type)) : std::nullopt;
+    const bool thin = *channels < 4 && groups_to_join(conv.groups, pixel_bytes) == 1;
+    return thin ? std::optional(ops::definition(conv, inputs, type)) : std::nullopt;
   }
-  if (sym::product(weight.shape()) == weight.dim(0) * weight.dim(-1)) return std::nullopt;
-  if (*channels * bit_width(x.dtype()) % 128 != 0 && takes_patches(conv, x, weight, type.shape)) {
+  const bool narrow = pixel_bytes <= kNarrowPixelBytes;
+  if (sym::product(weight.shape()) == weight.dim(0) * weight.dim(-1)) {
+    return narrow ? std::optional(x.graph().add(conv, std::array{x, without_gaps(weight)}, type)) : std::nullopt;
+  }
+  if (pixel_bytes % kVectorBytes != 0 && takes_patches(conv, x, weight, type.shape)) {
     return patch_product(x, weight, type.shape);
   }
+  if (!narrow && pixel_bytes % kVectorBytes == 0) return std::nullopt;
+  const Value terms = narrow ? without_gaps(weight) : weight;
   const std::int64_t stride = conv.window.strides[0];
-  if (x.rank() == 4 && stride > 1 && conv.window.dilations[0] == 1 &&
-      stride * *channels * bit_width(x.dtype()) / 8 <= kNarrowPixelBytes) {
-    return with_stacked_rows(conv, x, weight, type, *channels);
+  if (x.rank() == 4 && stride > 1 && conv.window.dilations[0] == 1 && stride * pixel_bytes <= kNarrowPixelBytes) {
+    return with_stacked_rows(conv, x, terms, type, *channels);
   }
-  return with_aligned_windows(conv, x, weight, type, *channels);
+  return with_aligned_windows(conv, x, terms, type, *channels);
 }
 
 }  // namespace snugrt::cuda

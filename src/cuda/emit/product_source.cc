@@ -56,9 +56,15 @@ class ProductWriter {
     for (const ConvAxis& axis : product_.axes) {
       axes += "{" + integers({axis.input, axis.output, axis.taps, axis.stride, axis.dilation, axis.pad}) + "}, ";
     }
-    const std::string hook = print_hook(source_, product_.kernel->arguments, *product_.epilogue,
-                                        product_.epilogue_extents, {.axis = 2, .width = problem_.run});
-    source_.line("product::run_{}<Constants>({{{}}}, {{{{{}}}}}, {}, {});", family, sizes, axes, hook, operands);
+    const std::string geometry = fmt::format("{{{}}}, {{{{{}}}}}", sizes, axes);
+    std::string hook = print_hook(source_, product_.kernel->arguments, *product_.epilogue, product_.epilogue_extents,
+                                  {.axis = 2, .width = problem_.run});
+    if (product_.has_gaps) {
+      source_.include("product_gaps.cuh");
+      hook = fmt::format("product::GapMender<Constants, decltype({0})>{{{1}, {0}, {2}}}", hook, geometry,
+                         strided_operands());
+    }
+    source_.line("product::run_{}<Constants>({}, {}, {});", family, geometry, hook, operands);
     return source_.finish({.grid = {clusters() * tactic_.cluster(), 1, 1},
                            .threads = tactic_.threads(),
                            .min_blocks_per_multiprocessor = tactic_.residents,
@@ -97,6 +103,10 @@ class ProductWriter {
             {"kAVector", problem_.a.vector},
             {"kBVector", problem_.b.vector},
             {"kDenseTaps", product_.has_dense_taps()}});
+    return strided_operands();
+  }
+
+  std::string strided_operands() {
     const std::string a = strided(product_.a);
     return a + ", " + strided(product_.b);
   }

@@ -1,29 +1,13 @@
 #include "cuda/emit/product_tactic.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <utility>
 
 #include "base/arithmetic.h"
 
 namespace snugrt::cuda {
 namespace {
-
-constexpr std::array<std::pair<std::string_view, int Tactic::*>, 20> kFields{{
-    {"wgmma", &Tactic::wgmma},     {"thin", &Tactic::thin},
-    {"m", &Tactic::tile_m},        {"n", &Tactic::tile_n},
-    {"k", &Tactic::tile_k},        {"stages", &Tactic::stages},
-    {"split", &Tactic::split},     {"wm", &Tactic::warps_m},
-    {"wn", &Tactic::warps_n},      {"residents", &Tactic::residents},
-    {"batch", &Tactic::run_batch}, {"cm", &Tactic::cluster_m},
-    {"cn", &Tactic::cluster_n},    {"epilogue", &Tactic::epilogue_warps},
-    {"loaders", &Tactic::loaders}, {"persistent", &Tactic::persistent},
-    {"overlay", &Tactic::overlay}, {"half", &Tactic::half_staging},
-    {"patches", &Tactic::patches}, {"taps", &Tactic::stage_taps},
-}};
 
 constexpr int kMaxStages = 16;
 constexpr int kSystemSharedBytes = 1024;  // What the driver keeps of each block's share.
@@ -45,7 +29,7 @@ bool oversized(int tile, std::int64_t extent, int smallest) { return tile > smal
 /// Enough that a patch is free whenever the stage that first needs the next one is.
 int patches_needed(const Tactic& tactic, const ProductProblem& problem) {
   const std::int64_t steps_a_patch = problem.taps / tactic.stage_taps;
-  const std::int64_t needed = ceil_div<std::int64_t>(tactic.stages - 1, steps_a_patch) + 1;
+  const std::int64_t needed = ceil_div(tactic.stages - 1, steps_a_patch) + 1;
   return static_cast<int>(tactic.persistent != 0 ? needed
                                                  : std::min(needed, steps_of(tactic, problem) / steps_a_patch));
 }
@@ -102,7 +86,7 @@ class WgmmaTactics {
         if (height >= 64 && problem_.patch[0].taps != 0) add_patched(tactic);
         // A few rows of tiles share the rows evenly, which leaves the busiest block less to load.
         if (height >= 64 && problem_.a.along_k && problem_.m > height) {
-          const auto even = round_up<std::int64_t>(ceil_div(problem_.m, ceil_div<std::int64_t>(problem_.m, height)), 8);
+          const auto even = round_up(ceil_div(problem_.m, ceil_div(problem_.m, height)), 8);
           if (even > height - 32) tactic.tile_m = static_cast<int>(even);
         }
         add_clusters(tactic);
@@ -121,10 +105,9 @@ class WgmmaTactics {
 
   void add_clusters(Tactic tactic) {
     const std::int64_t down = tiles_down(tactic, problem_);
-    const std::int64_t across = ceil_div<std::int64_t>(problem_.n, tactic.tile_n);
+    const std::int64_t across = ceil_div(problem_.n, tactic.tile_n);
     const std::int64_t tiles = down * across * problem_.groups;
-    const std::int64_t steps =
-        tactic.patches != 0 ? ceil_div<std::int64_t>(problem_.k, tactic.tile_k) : steps_of(tactic, problem_);
+    const std::int64_t steps = tactic.patches != 0 ? ceil_div(problem_.k, tactic.tile_k) : steps_of(tactic, problem_);
     for (const int split : {2, 3, 4, 6, 8}) {
       Tactic divided = tactic;
       divided.split = split;
@@ -237,41 +220,6 @@ std::vector<Tactic> mma_tactics(const ProductProblem& problem, const Gpu& gpu) {
 
 }  // namespace
 
-std::string to_string(const ProductProblem& problem) {
-  const auto access = [](const OperandAccess& operand) {
-    return fmt::format("{}{}{}", operand.along_k ? "k" : "t", operand.vector, operand.early ? "e" : "");
-  };
-  const auto axis = [](const PatchAxis& patch) {
-    return fmt::format("{}+{}x{}", patch.output, patch.halo, patch.taps);
-  };
-  return fmt::format(
-      "type={},g={},m={},n={},k={},taps={},rank={},patch={}/{},a={},b={},flags={:d}{:d}{:d}{:d}{:d},epilogue={}/{}/{}/"
-      "{}/"
-      "{}",
-      static_cast<int>(problem.type), problem.groups, problem.m, problem.n, problem.k, problem.taps, problem.rank,
-      axis(problem.patch[0]), axis(problem.patch[1]), access(problem.a), access(problem.b), problem.fits_tma,
-      problem.fits_thin, problem.exact_depth, problem.half_result, problem.alone, problem.run, problem.loaded_bytes,
-      problem.stored_bytes, problem.column_bytes, problem.epilogue_effort);
-}
-
-std::string to_string(const Tactic& tactic) {
-  std::string text;
-  for (const auto& [name, field] : kFields) {
-    if (tactic.*field != Tactic{}.*field) text += fmt::format("{}{}={}", text.empty() ? "" : ",", name, tactic.*field);
-  }
-  return text;
-}
-
-std::optional<Tactic> parse_tactic(std::string_view text) {
-  Tactic tactic;
-  for (const auto& [name, field] : kFields) {
-    if (!text.starts_with(name) || !text.substr(name.size()).starts_with('=')) continue;
-    const char* end = std::from_chars(text.data() + name.size() + 1, text.data() + text.size(), tactic.*field).ptr;
-    text.remove_prefix(std::min<std::size_t>(end + 1 - text.data(), text.size()));
-  }
-  return text.empty() ? std::optional(tactic) : std::nullopt;
-}
-
 SharedLayout shared_layout(const Tactic& tactic, const ProductProblem& problem) {
   const int row = tactic.tile_k * bytes_of(problem.type);
   if (tactic.wgmma == 0) {
@@ -300,19 +248,18 @@ std::array<int, 2> patch_extents(const Tactic& tactic, const ProductProblem& pro
 }
 
 std::int64_t tiles_down(const Tactic& tactic, const ProductProblem& problem) {
-  if (tactic.patches == 0) return ceil_div<std::int64_t>(problem.m, tactic.tile_m);
+  if (tactic.patches == 0) return ceil_div(problem.m, tactic.tile_m);
   const std::int64_t height = problem.patch[0].output;
   const std::int64_t width = problem.patch[1].output;
-  return ceil_div(problem.m * ceil_div<std::int64_t>(height, tactic.tile_m / kPatchWidth) *
-                      ceil_div<std::int64_t>(width, kPatchWidth),
+  return ceil_div(problem.m * ceil_div(height, tactic.tile_m / kPatchWidth) * ceil_div(width, kPatchWidth),
                   height * width);
 }
 
 std::int64_t steps_of(const Tactic& tactic, const ProductProblem& problem) {
-  if (tactic.wgmma == 0) return ceil_div<std::int64_t>(problem.k * problem.taps, tactic.tile_k);
-  const auto parts = ceil_div<std::int64_t>(problem.k, tactic.tile_k);
-  if (tactic.patches != 0) return ceil_div<std::int64_t>(parts, tactic.split) * problem.taps / tactic.stage_taps;
-  return ceil_div<std::int64_t>(parts * problem.taps, tactic.split);
+  if (tactic.wgmma == 0) return ceil_div(problem.k * problem.taps, tactic.tile_k);
+  const auto parts = ceil_div(problem.k, tactic.tile_k);
+  if (tactic.patches != 0) return ceil_div(parts, tactic.split) * problem.taps / tactic.stage_taps;
+  return ceil_div(parts * problem.taps, tactic.split);
 }
 
 std::vector<Tactic> tactics_for(const ProductProblem& problem, const Gpu& gpu) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "cuda/emit/body_printer.h"
 #include "cuda/emit/hook.h"
 #include "cuda/emit/kernel_source.h"
 #include "cuda/emit/product_tactic.h"
@@ -12,8 +13,6 @@
 namespace snugrt::cuda {
 namespace {
 
-constexpr int kLoadBytes = 16;
-
 /// The weights that a lane takes in one go: as many as one load brings, as long as their floats fit in registers.
 int run_of(const ProductProblem& problem, std::span<const Argument> arguments) {
   std::int64_t bytes = 1;
@@ -21,8 +20,8 @@ int run_of(const ProductProblem& problem, std::span<const Argument> arguments) {
     const Expr size = argument.elements * static_cast<std::int64_t>(size_of(argument.dtype));
     if (argument.read) bytes = std::max(bytes, size.constant().value_or(0));
   }
-  int run = kLoadBytes / bytes_of(problem.type);
-  while (run < 32 && problem.k % (2L * run) == 0 && 2 * bytes * run <= kLoadBytes * problem.n * problem.k) run *= 2;
+  int run = kVectorBytes / bytes_of(problem.type);
+  while (run < 32 && problem.k % (2L * run) == 0 && 2 * bytes * run <= kVectorBytes * problem.n * problem.k) run *= 2;
   return run;
 }
 
@@ -32,7 +31,7 @@ engine::Launch thin_launch(Context& context, const Product& product, std::span<c
                            const ir::Body& weights) {
   const ProductProblem& problem = product.problem;
   const int run = run_of(problem, arguments);
-  const std::int64_t chunks = ceil_div<std::int64_t>(problem.k, 4L * run);
+  const std::int64_t chunks = ceil_div(problem.k, 4L * run);
   // A lane holds its runs of A as well as those of the weights.
   const std::int64_t deepest = std::clamp(128 / (run * bytes_of(problem.type)), 1, 4);
   const std::int64_t warps = std::clamp<std::int64_t>(ceil_div(chunks, deepest), 4, 16);

@@ -4,10 +4,10 @@
 #include <chrono>
 #include <fstream>
 #include <map>
-#include <thread>
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/cpus.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/hash.h"
@@ -92,7 +92,7 @@ class Tuner {
       return search.uses * estimate(search, 0) / static_cast<double>(search.queued + 1);
     };
     std::vector<Candidate> round;
-    while (round.size() < 2UL * std::clamp(std::thread::hardware_concurrency(), 1U, 16U)) {
+    while (round.size() < 2 * std::min<std::size_t>(usable_cpus(), 16)) {
       const auto next = std::ranges::max_element(searches_, {}, promise);
       if (promise(*next) == 0) break;
       Search& search = next->second;

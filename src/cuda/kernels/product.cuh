@@ -34,6 +34,13 @@ struct Sizes {
   int backwards;  ///< 1 to start with the last tile.
 };
 
+/// Strides in elements. `line` steps along M for A, and along N for B. In a convolution, `spatial` steps along the
+/// input's axes for A, whose `line` steps between images, and along the taps for B.
+struct Strided {
+  const void* data;
+  long long group, line, k, spatial[3];
+};
+
 /// One spatial axis of a convolution.
 struct Axis {
   int input, output, taps, stride, dilation, pad;

@@ -12,13 +12,6 @@
 
 namespace product {
 
-/// Strides in elements. `line` steps along M for A, and along N for B. In a convolution, `spatial` steps along the
-/// input's axes for A, whose `line` steps between images, and along the taps for B.
-struct Strided {
-  const void* data;
-  long long group, line, k, spatial[3];
-};
-
 /// One operand's part of a stage: rows along its contiguous axis, with 16-byte chunks swizzled across the banks.
 template <typename P, int kExtent, bool kAlongK, int kVector>
 struct SwizzledOperand {

@@ -38,6 +38,17 @@ function(snugrt_instrument)
   file(GLOB kernels src/cpu/run/*.cc)
   file(GLOB vector_kernels src/cpu/run/simd/*.cc)
   set_source_files_properties(${kernels} DIRECTORY src/cpu PROPERTIES COMPILE_OPTIONS "")
-  set_source_files_properties(${vector_kernels} DIRECTORY src/cpu PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
+  set_source_files_properties(${vector_kernels} DIRECTORY src/cpu PROPERTIES COMPILE_OPTIONS
                               "-O1;-fno-sanitize=null,object-size,pointer-overflow;-fno-sanitize-address-use-after-scope")
+
+  # A file with options of its own cannot share the headers.
+  foreach(target IN LISTS readers others)
+    get_target_property(sources ${target} SOURCES)
+    foreach(source IN LISTS sources)
+      get_source_file_property(options ${source} TARGET_DIRECTORY ${target} COMPILE_OPTIONS)
+      if(options)
+        set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+      endif()
+    endforeach()
+  endforeach()
 endfunction()

@@ -7,15 +7,64 @@ import dataclasses
 import json
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
-from bench import processes, runners, speed
-from bench.scenarios import MOSTLY_WITHOUT_PYTORCH, SCENARIOS
+from bench import (
+    features,
+    generation,
+    interfaces,
+    large_batch,
+    memory_rules,
+    processes,
+    runners,
+    scenarios,
+    serving,
+    speed,
+)
+from bench.refit import cache_and_refit
+from bench.saved_engines import saved_engines
+from bench.scaling import build_scaling
 from bench.workloads import UNTUNED, WORKLOADS
+
+SCENARIOS: dict[str, Callable[[str, int], None]] = {
+    "chained-engines": scenarios.chained_engines,
+    "build-residue": scenarios.build_residue,
+    "cache-and-refit": cache_and_refit,
+    "ten-models": scenarios.ten_models,
+    "large-batch-t5": large_batch.large_batch_t5,
+    "generation": generation.speed,
+    "interfaces": interfaces.interfaces,
+    "features": features.features,
+    "large-build": memory_rules.large_build,
+    "build-scaling": build_scaling,
+    "plan-accuracy": memory_rules.plan_accuracy,
+    "streaming": memory_rules.streaming,
+    "compiled-generation": generation.beside_compiled,
+    "saved-engines": saved_engines,
+    "serving": serving.serving,
+}
+
+MOSTLY_WITHOUT_PYTORCH = {
+    *(
+        "chained-engines",
+        "build-residue",
+        "ten-models",
+        "large-build",
+        "plan-accuracy",
+        "streaming",
+    ),
+    *("large-batch-t5", "generation", "compiled-generation"),
+}
+"""Only their peers import PyTorch, so SnugRT's processes start at once and hold none of it."""
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("./dev bench", description="SnugRT beside its peers.")
+    parser = argparse.ArgumentParser(
+        "./dev bench",
+        description="SnugRT beside its peers. Memory is in MiB, as the OS and the driver see it.",
+        epilog="`python -m bench.flux` times FLUX, and `python -m bench.zoo` many ONNX models.",
+    )
     names = f"workloads (default: all) or scenarios ({', '.join(SCENARIOS)}); a beginning will do"
     parser.add_argument("names", nargs="*", help=names)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
@@ -54,16 +103,13 @@ def main() -> int:
     beginnings = tuple(arguments.names) or ""
     workloads = [w for w in arguments.workloads if w.name.startswith(beginnings)]
     jobs = arguments.jobs or (len(os.sched_getaffinity(0)) if on_gpu else 1)
-    scenarios = {name for name in SCENARIOS if name.startswith(tuple(arguments.names))}
-    if on_gpu and (workloads or scenarios - MOSTLY_WITHOUT_PYTORCH):
+    chosen = {name for name in SCENARIOS if name.startswith(tuple(arguments.names))}
+    if on_gpu and (workloads or chosen - MOSTLY_WITHOUT_PYTORCH):
         processes.preload_pytorch()
 
     for name, scenario in SCENARIOS.items():
-        if name in scenarios:
-            print(
-                f"{name}: {scenario.__doc__} Memory is the growth of the process, in MiB.\n",
-                flush=True,
-            )
+        if name in chosen:
+            print(f"{name}: {scenario.__doc__}\n", flush=True)
             scenario(arguments.device, jobs)
     if not workloads:
         return 0

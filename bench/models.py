@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
+import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -71,6 +74,20 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "snugrt-models"
 
 
+def made_once(path: Path, write: Callable[[Path], object]) -> Path:
+    """A file or folder that `write` makes if it is missing, whole or not at all."""
+    if path.exists():
+        return path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_name(f".{path.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Others that want it wait, rather than make it too.
+        if not path.exists():
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                write(Path(folder, path.name))
+                Path(folder, path.name).replace(path)
+    return path
+
+
 def _rescale(source: Path, factor: float, destination: Path) -> None:
     import onnx
 
@@ -127,21 +144,19 @@ class Model:
 
     def onnx(self) -> Path:
         """The ONNX file, made first if it is not in the cache."""
-        if self.path.exists():
-            return self.path
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        partial = self.path.with_suffix(f".{os.getpid()}.partial")
+        return made_once(self.path, self._write)
+
+    def _write(self, path: Path) -> None:
         if self.variant:
-            _rescale(replace(self, variant=0).onnx(), 1 + self.variant / 500, partial)
+            _rescale(replace(self, variant=0).onnx(), 1 + self.variant / 500, path)
         elif self.name == "minilm":
             from huggingface_hub import hf_hub_download
 
-            partial.symlink_to(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+            path.symlink_to(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
         else:
             from bench import networks  # Imports PyTorch, which a warm cache does not need.
 
-            networks.export(self, partial)
-        return partial.replace(self.path)
+            networks.export(self, path)
 
     def inputs(self, shape: Shape | None = None, seed: int = 0) -> Arrays:
         """Seeded inputs: normalised noise for images, unpadded random tokens for text."""

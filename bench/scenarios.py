@@ -19,13 +19,10 @@ from typing import Any
 
 import numpy as np
 
-from bench import features, generation, interfaces, large_batch, memory_rules, runners, serving
+from bench import runners
 from bench.measure import MIB, Footprint, trim_heap
 from bench.models import Arrays, Model
 from bench.processes import Process, export_all, side_by_side
-from bench.refit import cache_and_refit
-from bench.saved_engines import saved_engines
-from bench.scaling import build_scaling
 from bench.table import print_table
 from bench.workloads import WORKLOADS
 
@@ -258,35 +255,3 @@ def chained_engines(device: str, jobs: int) -> None:
         f"The weights take {weights:.0f} MiB. The largest part's hidden layer takes "
         f"{max(scratch):.0f} MiB, and all eight together {sum(scratch):.0f} MiB.\n"
     )
-
-
-SCENARIOS: dict[str, Callable[[str, int], None]] = {
-    "chained-engines": chained_engines,
-    "build-residue": build_residue,
-    "cache-and-refit": cache_and_refit,
-    "ten-models": ten_models,
-    "large-batch-t5": large_batch.large_batch_t5,
-    "generation": generation.speed,
-    "interfaces": interfaces.interfaces,
-    "features": features.features,
-    "large-build": memory_rules.large_build,
-    "build-scaling": build_scaling,
-    "plan-accuracy": memory_rules.plan_accuracy,
-    "streaming": memory_rules.streaming,
-    "compiled-generation": generation.beside_compiled,
-    "saved-engines": saved_engines,
-    "serving": serving.serving,
-}
-
-MOSTLY_WITHOUT_PYTORCH = {
-    *(
-        "chained-engines",
-        "build-residue",
-        "ten-models",
-        "large-build",
-        "plan-accuracy",
-        "streaming",
-    ),
-    *("large-batch-t5", "generation", "compiled-generation"),
-}
-"""Only their peers import PyTorch, so SnugRT's processes start at once and hold none of it."""

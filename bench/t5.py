@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.models import cache_folder
+from bench.models import cache_folder, made_once
 from bench.processes import Process
 
 Batch = list[list[int]]
@@ -47,15 +46,6 @@ class Case:
         return np.random.default_rng(0).integers(3, 32000, (self.batch, self.length)).tolist()
 
 
-def _publish(folder: Path, write: Callable[[Path], object]) -> Path:
-    if not folder.exists():
-        unfinished = folder.with_suffix(".part")
-        shutil.rmtree(unfinished, ignore_errors=True)
-        write(unfinished)
-        unfinished.rename(folder)
-    return folder
-
-
 def _write_random_xl(folder: Path) -> Iterator[None]:
     import torch
     import transformers
@@ -74,7 +64,7 @@ def model_folder(device: str) -> Path:
     """Flan-T5-XL with random weights for the GPU, and the pretrained flan-t5-base for the CPU."""
     if device == "cuda":
         folder = cache_folder() / "flan-t5-xl-random"
-        return _publish(folder, lambda to: Process(_write_random_xl, to).result())
+        return made_once(folder, lambda to: Process(_write_random_xl, to).result())
     import huggingface_hub
 
     files = ["*.json", "*.safetensors", "spiece.model"]
@@ -116,7 +106,7 @@ def _open_ctranslate2(folder: Path, device: str) -> Generate:
     def convert(to: Path) -> None:
         ctranslate2.converters.TransformersConverter(str(folder)).convert(str(to))
 
-    converted = _publish(cache_folder() / "flan-t5-base-ctranslate2", convert)
+    converted = made_once(cache_folder() / "flan-t5-base-ctranslate2", convert)
     words = json.loads((converted / "shared_vocabulary.json").read_text())
     ids = {word: position for position, word in enumerate(words)}
     threads = len(os.sched_getaffinity(0))

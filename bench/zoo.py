@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import argparse
 import functools
-import os
 import statistics
 import sys
 import time
@@ -20,7 +19,7 @@ import numpy as np
 
 from bench import zoo_reference
 from bench.measure import median_seconds, relative_error
-from bench.models import SIGNATURES, Arrays, Model, Shape, cache_folder
+from bench.models import SIGNATURES, Arrays, Model, Shape, cache_folder, made_once
 from bench.runners import onnxruntime_session
 from bench.table import print_table
 
@@ -117,17 +116,16 @@ def onnx_file(name: str, small: bool = False) -> Path:
     if name in SIGNATURES:
         return Model(name).onnx()
     path = cache_folder() / f"{name}{'-small' if small and not ZOO[name].downloaded else ''}.onnx"
-    if not path.exists():
+
+    def write(destination: Path) -> None:
         import torch  # A warm cache does not need it.
 
         from bench import zoo_files
 
         torch.manual_seed(0)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}.partial")
-        getattr(zoo_files, name)(partial, ZOO[name].inputs()[0], small)
-        partial.replace(path)
-    return path
+        getattr(zoo_files, name)(destination, ZOO[name].inputs()[0], small)
+
+    return made_once(path, write)
 
 
 def _error(actual: Iterable[Any], expected: Iterable[Any]) -> float:

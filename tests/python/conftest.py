@@ -6,8 +6,9 @@ import sysconfig
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
+import onnx
 import pytest
+from onnx_cases import parse
 
 import snugrt
 
@@ -87,10 +88,7 @@ def write_model(tmp_path):
     """Saves a graph in ONNX's text syntax, with weights by name, and returns the file."""
 
     def write(graph, **weights):
-        model = onnx.parser.parse_model(
-            f'<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>\n{graph}'
-        )
-        model.graph.initializer.extend(map(onnx.numpy_helper.from_array, weights.values(), weights))
+        model = parse(graph, **weights)
         path = tmp_path / f"{model.graph.name}.onnx"
         onnx.save(model, path)
         return path

@@ -10,6 +10,7 @@
 #include <atomic>
 #include <limits>
 
+#include "handover.h"
 #include "protobuf.h"
 #include "service.h"
 
@@ -29,7 +30,12 @@ grpc::Status to_grpc(const Failure& failure) {
 
 grpc::ByteBuffer to_buffer(std::string message) {
   auto* held = new std::string(std::move(message));
-  const grpc::Slice slice(held->data(), held->size(), [](void* text) { delete static_cast<std::string*>(text); }, held);
+  const auto destroy = [](void* text) {
+    take_over(text);
+    delete static_cast<std::string*>(text);
+  };
+  const grpc::Slice slice(held->data(), held->size(), destroy, held);
+  hand_over(held);
   return {&slice, 1};
 }
 
@@ -43,12 +49,13 @@ class Call final : public grpc::ServerGenericBidiReactor {
     method_ = context.method().starts_with(kService) ? context.method().substr(kService.size()) : context.method();
     is_stream_ = method_ == "ModelStreamInfer";
     if (!is_stream_) alarm_.set();  // A stream may rest between requests.
-    StartRead(&buffer_);
+    read();
   }
 
   void OnReadDone(bool ok) override {
+    take_over(this);
     alarm_.clear();
-    if (!ok) return Finish(is_stream_ ? grpc::Status::OK : grpc::Status(grpc::INVALID_ARGUMENT, "no request came"));
+    if (!ok) return finish(is_stream_ ? grpc::Status::OK : grpc::Status(grpc::INVALID_ARGUMENT, "no request came"));
     try {
       id_.clear();
       const auto slice = std::make_shared<grpc::Slice>();
@@ -63,16 +70,35 @@ class Call final : public grpc::ServerGenericBidiReactor {
   }
 
   void OnWriteDone(bool ok) override {
+    take_over(this);
     alarm_.clear();
     ticket_.reset();
     buffer_.Clear();
-    ok ? StartRead(&buffer_) : Finish(grpc::Status::CANCELLED);
+    ok ? read() : finish(grpc::Status::CANCELLED);
   }
 
-  void OnCancel() override { cancelled_ = true; }
-  void OnDone() override { delete this; }
+  void OnCancel() override {
+    take_over(this);
+    cancelled_ = true;
+    hand_over(this);
+  }
+
+  void OnDone() override {
+    take_over(this);
+    delete this;
+  }
 
  private:
+  void read() {
+    hand_over(this);
+    StartRead(&buffer_);
+  }
+
+  void finish(const grpc::Status& status) {
+    hand_over(this);
+    Finish(status);
+  }
+
   void dispatch(std::string_view message, const std::shared_ptr<const void>& owner) {
     if (is_stream_ || method_ == "ModelInfer") return infer(message, owner);
     if (method_ == "RepositoryModelLoad" || method_ == "RepositoryModelUnload") {
@@ -119,11 +145,13 @@ class Call final : public grpc::ServerGenericBidiReactor {
     if (ticket_) ticket_->hold(std::ssize(message));
     buffer_ = to_buffer(std::move(message));
     alarm_.set();
-    is_stream_ ? StartWrite(&buffer_) : StartWriteAndFinish(&buffer_, {}, grpc::Status::OK);
+    const bool goes_on = is_stream_;
+    hand_over(this);
+    goes_on ? StartWrite(&buffer_) : StartWriteAndFinish(&buffer_, {}, grpc::Status::OK);
   }
 
   void fail(const Failure& failure) {
-    if (!is_stream_) return Finish(to_grpc(failure));
+    if (!is_stream_) return finish(to_grpc(failure));
     write(protobuf::write_streamed(describe_answer({}, id_, {}).protobuf(), failure.what()));
   }
 

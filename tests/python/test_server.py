@@ -310,6 +310,7 @@ def test_a_port_in_use_and_a_missing_repository_are_errors(cli, repository, serv
             assert f"{host}:{port}" in cli.error("serve", repository, "--device", "cpu", *ports)
 
 
+@pytest.mark.unsanitized("ldd cannot run with the runtime preloaded")
 def test_other_commands_do_not_load_the_servers_libraries(cli):
     linked = subprocess.run(["ldd", cli.path], capture_output=True, text=True, check=True).stdout
     assert "libsnugrt" in linked

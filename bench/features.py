@@ -6,10 +6,8 @@ import http.client
 import itertools
 import json
 import shutil
-import statistics
 import subprocess
 import tempfile
-import timeit
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +16,8 @@ from typing import Any
 
 import numpy as np
 
+from bench.measure import median_seconds
+from bench.models import parse_graph
 from bench.processes import Process
 from bench.serving import install, started_server
 from bench.table import print_table
@@ -52,10 +52,10 @@ class Perceptron:
 
     def write(self) -> tuple[Any, Any]:
         """Returns an input, and its output by NumPy."""
-        import onnx.parser
+        import onnx
 
         layers = "  ".join(f"p{i} = MatMul(y{i}, w{i})  y{i + 1} = Relu(p{i})" for i in range(4))
-        model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 20]>
+        model = parse_graph(f"""
             g (float[n, {self.width}] x) => (float[n, {self.width}] y4) {{
                 y0 = Identity(x)  {layers} }}""")
         x = y = np.random.default_rng(9).standard_normal((self.rows, self.width), np.float32)
@@ -64,12 +64,6 @@ class Perceptron:
             y = np.maximum(y @ weight, 0)
         onnx.save(model, self.onnx)
         return x, y
-
-
-def _seconds(call: Callable[[], object]) -> float:
-    """The median of a fifth of a second of calls, and at least three, after a first."""
-    count = int(np.clip(0.2 / timeit.timeit(call, number=1), 3, 1000))
-    return statistics.median(timeit.repeat(call, number=1, repeat=count))
 
 
 def _check(actual: Any, expected: Any) -> None:
@@ -243,7 +237,7 @@ def _generation(folder: Path, device: str, prompt: str, tokens: int) -> Iterator
 def _rows(case: str, native_arguments: list[object], trials: Iterator[Trial]) -> list[list[str]]:
     words = subprocess.check_output([NATIVE, *map(str, native_arguments)], text=True).split()
     native = dict(zip(words[::2], map(float, words[1::2]), strict=True))
-    times = [(feature, interface, _seconds(call)) for feature, interface, call in trials]
+    times = [(feature, interface, median_seconds(call, 0.2)) for feature, interface, call in trials]
     times.sort(key=lambda row: FEATURES.index(row[0]))
     return [
         [case, feature, interface, f"{native[feature] * 1e3:.3f}", f"{seconds * 1e3:.3f}"]

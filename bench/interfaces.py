@@ -13,7 +13,7 @@ import numpy as np
 
 from bench import runners
 from bench.measure import median_seconds, relative_error
-from bench.models import Arrays
+from bench.models import Arrays, parse_graph
 from bench.processes import Process, export_all, waves
 from bench.table import print_table
 from bench.workloads import WORKLOADS
@@ -95,11 +95,9 @@ def measure(path: Path, inputs: Arrays, device: str) -> Iterator[list[list[str]]
 
 
 def write_one_op(path: Path) -> Arrays:
-    import onnx.parser
+    import onnx
 
-    text = """<ir_version: 9, opset_import: ["": 20]>
-        relu (float[n, 16] x) => (float[n, 16] y) { y = Relu(x) }"""
-    onnx.save(onnx.parser.parse_model(text), path)
+    onnx.save(parse_graph("relu (float[n, 16] x) => (float[n, 16] y) { y = Relu(x) }"), path)
     return {"x": np.linspace(-1, 1, 16, dtype=np.float32)[None]}
 
 

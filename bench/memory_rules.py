@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.measure import MIB, Footprint, median_seconds, sampling
-from bench.models import Shape
+from bench.models import Shape, parse_graph
 from bench.processes import Process, export_all, side_by_side
 from bench.scaling import save_with_weights
 from bench.table import print_table, verdict
@@ -65,12 +65,9 @@ LAYERS = 64
 
 
 def _write_layers(path: Path, width: int, dtype: str) -> None:
-    import onnx.parser
-
     tensor = f"{'float' if dtype == 'float32' else dtype}[rows, {width}]"
     nodes = (f"p{i} = MatMul(h{i}, w{i})  h{i + 1} = Tanh(p{i})" for i in range(LAYERS))
-    model = onnx.parser.parse_model(f"""
-        <ir_version: 9, opset_import: ["": 20]>
+    model = parse_graph(f"""
         layers ({tensor} h0) => ({tensor} h{LAYERS}) {{ {" ".join(nodes)} }}""")
     weight = (np.random.default_rng(0).standard_normal((width, width)) / width**0.5).astype(dtype)
     save_with_weights(model, path, (np.roll(weight, -i, axis=0) for i in range(LAYERS)))

@@ -67,6 +67,13 @@ UNTUNED_SIGNATURES = {
 """Architectures that the kernels and the cost model were not fitted to."""
 
 
+def parse_graph(graph: str) -> Any:
+    """The model of a graph in ONNX's text syntax."""
+    import onnx.parser
+
+    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 20]> {graph}')
+
+
 def cache_folder() -> Path:
     """Where exported models are kept: $SNUGRT_MODELS_DIR, else the XDG cache folder."""
     if chosen := os.environ.get("SNUGRT_MODELS_DIR"):

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.measure import MIB, Footprint
+from bench.models import parse_graph
 from bench.processes import Process
 from bench.table import print_table
 
@@ -39,16 +40,13 @@ def save_with_weights(model: Any, path: Path, weights: Iterable[NDArray[Any]]) -
 
 
 def _write_blocks(path: Path, nodes: int, width: int) -> None:
-    import onnx.parser
-
     blocks = nodes // NODES_IN_A_BLOCK
     text = " ".join(
         f"p{i} = MatMul(h{i}, w{i})  s{i} = Sigmoid(p{i})  a{i} = Mul(p{i}, s{i})"
         f"  r{i} = Add(h{i}, a{i})  h{i + 1} = Softmax(r{i})"
         for i in range(blocks)
     )
-    model = onnx.parser.parse_model(f"""
-        <ir_version: 9, opset_import: ["": 20]>
+    model = parse_graph(f"""
         blocks (float[rows, {width}] h0) => (float[rows, {width}] h{blocks}) {{ {text} }}""")
     weight = np.random.default_rng(0).standard_normal((width, width), np.float32)
     save_with_weights(model, path, (weight + i for i in range(blocks)))  # Equal ones are shared.

@@ -21,7 +21,7 @@ import numpy as np
 
 from bench import runners
 from bench.measure import MIB, Footprint, trim_heap
-from bench.models import Arrays, Model
+from bench.models import Arrays, Model, parse_graph
 from bench.processes import Process, export_all, side_by_side
 from bench.table import print_table
 from bench.workloads import WORKLOADS
@@ -197,12 +197,11 @@ def _chain_weights(part: int) -> list[Any]:
 
 
 def _write_chain(folder: Path) -> list[Path]:
-    import onnx.parser
+    import onnx
 
     paths = [folder / f"part{part}.onnx" for part in range(len(CHAIN_HIDDEN_WIDTHS))]
     for part, path in enumerate(paths):
-        model = onnx.parser.parse_model(f"""
-            <ir_version: 9, opset_import: ["": 20]>
+        model = parse_graph(f"""
             part (float[tokens, {CHAIN_WIDTH}] x) => (float[tokens, {CHAIN_WIDTH}] y) {{
                 wide = MatMul(x, up)  active = Relu(wide)  narrow = MatMul(active, down)
                 y = Add(x, narrow)

@@ -45,8 +45,9 @@ WORKLOADS = {
 }
 
 UNTUNED = [
-    _half(name, signature.shape, 1.5, "the first four" if position < 4 else "the second four")
-    for position, (name, signature) in enumerate(UNTUNED_SIGNATURES.items())
+    _half(name, UNTUNED_SIGNATURES[name].shape, 1.5, ", ".join(group))
+    for group in ([*UNTUNED_SIGNATURES][:4], [*UNTUNED_SIGNATURES][4:])
+    for name in group
 ]
 """They show whether the speed on a GPU carries over to other models."""
 

@@ -218,7 +218,7 @@ def minilm_int8(path: Path, inputs: Arrays, small: bool) -> None:
 def resnet50_qdq(path: Path, inputs: Arrays, small: bool) -> None:
     from onnxruntime import quantization
 
-    class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
+    class Calibration(quantization.CalibrationDataReader):
         pending = iter([inputs])
 
         def get_next(self) -> Arrays | None:

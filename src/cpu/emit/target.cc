@@ -3,6 +3,7 @@
 #include "cpu/emit/kernels.h"
 #include "cpu/emit/quantized.h"
 #include "ops/definitions.h"
+#include "snugrt/progress.h"
 
 namespace snugrt::cpu {
 namespace {
@@ -22,6 +23,7 @@ class Target : public compiler::Target {
                                               compiler::Emission& emission) override {
     std::vector<std::vector<engine::Step>> steps;
     for (const compiler::Kernel& kernel : kernels) {
+      ProgressScope::report("generating code", static_cast<double>(steps.size()) / static_cast<double>(kernels.size()));
       LaunchBuilder launch(kernel, emission);
       const Code code = std::visit([&](const auto& work) { return lower(work, launch); }, kernel.work);
       steps.emplace_back().push_back(std::move(launch).finish(code));

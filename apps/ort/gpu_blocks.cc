@@ -1,5 +1,6 @@
 #include "gpu_blocks.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "snugrt/memory.h"
@@ -9,6 +10,8 @@ namespace {
 
 /// An output's stand-in costs one more copy on the host. Beyond this, that takes longer than the wait that it saves.
 constexpr std::int64_t kLargestOutputStandIn = 256 << 10;
+constexpr std::int64_t kLargestSpare = 512 << 10;
+constexpr std::size_t kMostSpares = 8;
 
 /// Whatever comes next clears it, as ONNX Runtime does not announce the end of a run that throws.
 thread_local bool inputs_come_next = false;
@@ -23,17 +26,34 @@ GpuBlocks& GpuBlocks::of_process() {
 }
 
 void* GpuBlocks::allocate(std::int64_t bytes, DeviceId device) {
-  const bool was_next = std::exchange(inputs_come_next, false);
-  const Tensor block = Tensor::allocate(DType::U8, {bytes}, device);
-  inputs_come_next = was_next;
-  const std::lock_guard lock(mutex_);
-  return blocks_.emplace(block.data(), block).first->first;
+  std::unique_lock lock(mutex_);
+  const auto fits = [&](const Tensor& spare) { return spare.bytes() == bytes && spare.device() == device; };
+  Tensor block;
+  if (const auto spare = std::ranges::find_if(spares_, fits); spare != spares_.end()) {
+    block = std::move(*spare);
+    spares_.erase(spare);
+  } else {
+    lock.unlock();
+    const bool was_next = std::exchange(inputs_come_next, false);
+    block = Tensor::allocate(DType::U8, {bytes}, device);
+    inputs_come_next = was_next;
+    lock.lock();
+  }
+  void* const address = block.data();
+  return blocks_.emplace(address, std::move(block)).first->first;
 }
 
 void GpuBlocks::free(void* address) {
   const std::lock_guard lock(mutex_);
-  stand_ins_.erase(address);
-  blocks_.erase(address);
+  auto block = blocks_.extract(address);
+  if (stand_ins_.erase(address) == 0 || block.mapped().bytes() > kLargestSpare) return;
+  if (spares_.size() == kMostSpares) spares_.erase(spares_.begin());
+  spares_.push_back(std::move(block.mapped()));
+}
+
+void GpuBlocks::drop_spares() {
+  const std::lock_guard lock(mutex_);
+  spares_.clear();
 }
 
 void GpuBlocks::begin_run() { inputs_come_next = true; }

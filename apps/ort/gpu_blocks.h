@@ -4,6 +4,7 @@
 #include <optional>
 #include <thread>
 #include <unordered_map>
+#include <vector>
 
 #include "snugrt/tensor.h"
 
@@ -20,6 +21,7 @@ class GpuBlocks {
 
   void* allocate(std::int64_t bytes, DeviceId device);
   void free(void* address);
+  void drop_spares();
 
   /// Lets the calling thread's next `copy`, that of its run's inputs, leave stand-ins.
   void begin_run();
@@ -48,6 +50,8 @@ class GpuBlocks {
   std::mutex mutex_;
   std::unordered_map<void*, Tensor> blocks_;
   std::unordered_map<void*, StandIn> stand_ins_;
+  /// Freed blocks that the GPU never touched, oldest first. Unlike new ones, they need no wait for earlier work.
+  std::vector<Tensor> spares_;
 };
 
 }  // namespace snugrt::ort

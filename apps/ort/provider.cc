@@ -60,6 +60,8 @@ Provider::Provider(DeviceId device, const OrtSessionOptions& session, const OrtL
   };
 }
 
+Provider::~Provider() { GpuBlocks::of_process().drop_spares(); }
+
 void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support) {
   // The bodies of If and Loop are offered before their nodes. They are compiled with those, or not at all.
   if (graph.GetParentNode()) return;

@@ -12,6 +12,9 @@ namespace snugrt::ort {
 class Provider : public OrtEp {
  public:
   Provider(DeviceId device, const OrtSessionOptions& session, const OrtLogger& logger);
+  Provider(const Provider&) = delete;
+  Provider& operator=(const Provider&) = delete;
+  ~Provider();
 
  private:
   void claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support);

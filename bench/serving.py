@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import itertools
 import json
 import mmap
 import shutil
@@ -10,28 +12,26 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bench.measure import MIB, relative_error
-from bench.models import Arrays, Model
+from bench.models import Model
 from bench.processes import Process, export_all
 from bench.table import print_table
 from bench.workloads import TOLERANCE
 
 CLIENTS, BATCH = 64, 32
-SECONDS = {"cpu": 6.0, "cuda": 1.0}
-Case = tuple[Arrays, Any]
-"""A request's inputs, and the last output that they should give."""
+SECONDS = {"cpu": 6.0, "cuda": 0.6}
 
 
 def _engine_alone(model: Model, length: int, device: str) -> Iterator[Any]:
-    """Yields each client's case, and then the rows a second at full batches, from host memory."""
+    """Yields the last output for each client's request, and then the rows a second at full batches, from host memory."""
     import snugrt
 
     batch = model.inputs((BATCH, length))
@@ -39,7 +39,7 @@ def _engine_alone(model: Model, length: int, device: str) -> Iterator[Any]:
         model.onnx(), device, shapes={name: x.shape for name, x in batch.items()}
     )
     rows = [model.inputs((1, length), seed) for seed in range(CLIENTS)]
-    yield [(row, [*engine.run(row).values()][-1].copy()) for row in rows]
+    yield [[*engine.run(row).values()][-1].copy() for row in rows]
     while True:
         engine.run(batch)
         start, runs = time.perf_counter(), 0
@@ -49,30 +49,34 @@ def _engine_alone(model: Model, length: int, device: str) -> Iterator[Any]:
         yield runs * BATCH / (time.perf_counter() - start)
 
 
-def _clients(protocol: str, address: str, output: str, cases: list[Case]) -> Iterator[float]:
-    """Calls the server from a thread for each case until resumed, then yields the worst error."""
+def _clients(
+    protocol: str, address: str, model: Model, length: int, numbers: range
+) -> Iterator[Any]:
+    """Pauses when ready, and while a thread for each client calls. Then yields their answers."""
     library = importlib.import_module(f"tritonclient.{protocol}")
-    running = True
+    output, running = model.signature.outputs[-1], True
 
-    def call(case: Case) -> float:
+    def call(number: int) -> list[Any]:
         client = library.InferenceServerClient(address)
         distinct: list[Any] = []
-        inputs = [library.InferInput(name, x.shape, "INT64") for name, x in case[0].items()]
-        for described, x in zip(inputs, case[0].values(), strict=True):
-            described.set_data_from_numpy(x)
+        inputs = [
+            library.InferInput(name, x.shape, "INT64").set_data_from_numpy(x)
+            for name, x in model.inputs((1, length), number).items()
+        ]
         wanted = [library.InferRequestedOutput(output)]
         while running:
             answer = client.infer("model", inputs, outputs=wanted).as_numpy(output)
             # Judging them now would take cores from the server.
             if not any(np.array_equal(answer, earlier) for earlier in distinct):
                 distinct.append(answer)
-        return relative_error(distinct, len(distinct) * [case[1]])
+        return distinct
 
-    with ThreadPoolExecutor(len(cases)) as pool:
-        errors = pool.map(call, cases)
-        yield 0.0
+    yield None
+    with ThreadPoolExecutor(len(numbers)) as pool:
+        answers = pool.map(call, numbers)
+        yield None
         running = False
-        yield float(np.max([*errors]))
+        yield [(n, y) for n, own in zip(numbers, answers, strict=True) for y in own]
 
 
 def _sample(pid: int, address: str) -> Any:
@@ -124,36 +128,55 @@ def _config(model: Model, length: int) -> str:
     return "\n".join(lines)
 
 
+def _under_load(clients: list[Process], sample: Callable[[], Any], seconds: float) -> Any:
+    """The change in the sample while the clients call, and their answers."""
+    for group in clients:
+        group.resume()
+    for group in clients:
+        group.receive()
+    time.sleep(seconds / 3)
+    start = sample()
+    time.sleep(seconds)
+    change = sample() - start
+    for group in clients:
+        group.resume()
+    return change, [answer for group in clients for answer in group.result()]
+
+
 def serving(device: str, jobs: int) -> None:
     """Sixty-four stock tritonclients, each sending one text at a time to `snugrt serve`."""
     on_gpu = device == "cuda"
     model = Model("bert", half=True, seed=0) if on_gpu else Model("minilm")
     export_all([model], jobs)
-    length = 384 if on_gpu else 128
-    alone = Process(_engine_alone, model, length, device)
-    cases, groups, rows = alone.receive(), max(1, jobs // 2), []
-    with tempfile.TemporaryDirectory() as repository:
+    length, count = 384 if on_gpu else 128, max(1, jobs // 2)
+    groups = [range(first, CLIENTS, count) for first in range(count)]
+    alone, rows = Process(_engine_alone, model, length, device), []
+    with tempfile.TemporaryDirectory() as repository, ExitStack() as cleanup:
+        cleanup.callback(alone.stop)
         install(Path(repository), "model", model.onnx())
         Path(repository, "model/config.pbtxt").write_text(_config(model, length))
         with started_server(Path(repository), device) as (pid, addresses):
-            for protocol in ("http", "grpc"):
-                place = (protocol, addresses[protocol], model.signature.outputs[-1])
-                clients = [Process(_clients, *place, cases[i::groups]) for i in range(groups)]
-                for group in clients:
-                    group.receive()
-                time.sleep(SECONDS[device] / 3)
-                start = _sample(pid, addresses["http"])
-                time.sleep(SECONDS[device])
-                seconds, served, runs, growth = _sample(pid, addresses["http"]) - start
-                for group in clients:
-                    group.resume()
-                error = np.max([group.result() for group in clients])
+            clients = {
+                protocol: [
+                    Process(_clients, protocol, addresses[protocol], model, length, g)
+                    for g in groups
+                ]
+                for protocol in ("http", "grpc")
+            }
+            everyone = [*itertools.chain(*clients.values())]
+            for group in everyone:
+                cleanup.callback(group.stop)
+            expected, *_ = (process.receive() for process in (alone, *everyone))
+            sample = functools.partial(_sample, pid, addresses["http"])
+            for protocol, own_clients in clients.items():
+                change, answers = _under_load(own_clients, sample, SECONDS[device])
+                error = relative_error((y for _, y in answers), (expected[n] for n, _ in answers))
                 if not error < TOLERANCE[device]:
                     raise ValueError(f"an answer over {protocol} has an error of {error:.1e}")
                 alone.resume()
+                seconds, served, runs, growth = change
                 own, rate = alone.receive(), served / seconds
                 figures = (served / runs, rate, own, 100 * rate / own, growth)
                 rows.append([model.name, protocol, *(f"{figure:.1f}" for figure in figures)])
-    alone.finish()
     columns = ["Mean batch", "Served/s", "Engine alone/s", "%", "Host RSS"]
     print_table(["Model", "Protocol", *columns], rows)

@@ -71,6 +71,7 @@ engine::Program run_passes(const ir::Graph& graph, Target& target, Target& recip
   if (options.fuse) {
     after("attention", recognize_attention(current));
     after("masks", inline_masks(current));
+    after("slices", join_slices(current));
     after("rows", drop_unread_rows(current));
     after("projections", join_projections(current, Hints(current, options.hints), options.max_joined_weight_bytes));
     after("concats", delay_concats(current));

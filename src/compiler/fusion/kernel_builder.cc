@@ -6,21 +6,11 @@
 
 #include "compiler/fusion/loops.h"
 #include "compiler/fusion/merge.h"
+#include "ir/dependence.h"
 #include "sym/shape.h"
 #include "sym/transform.h"
 
 namespace snugrt::compiler {
-namespace {
-
-bool uses_variable(const ir::Body& body, int variable) {
-  const auto uses = [&](const Expr& e) { return sym::depends_on_loop(e, variable); };
-  return std::any_of(body.instructions.begin(), body.instructions.end(), [&](const ir::Instruction& step) {
-    return std::any_of(step.index.begin(), step.index.end(), uses) ||
-           std::any_of(step.guards.begin(), step.guards.end(), uses);
-  });
-}
-
-}  // namespace
 
 KernelBuilder::KernelBuilder(const GraphIndex& index, const Hints& hints, const FusionOptions& options,
                              Schedule& schedule, std::function<BufferId(ValueId)> constant_buffer)
@@ -91,7 +81,7 @@ void KernelBuilder::compute_pointwise(const ir::Node& node) {
   Shape outer = type.shape;
   std::vector<int> order = order_by_loads(body, space, hints_);
   for (int axis = 0; axis < type.rank(); ++axis) {
-    if (uses_variable(body, axis) || outer[axis] == 0) continue;
+    if (ir::mentions_loop(body, axis) || outer[axis] == 0) continue;
     outer[axis] = 1;
     std::erase(order, axis);
   }

@@ -78,19 +78,42 @@ bool is_one_to_one(const Instruction& access, const Shape& space, const Hints& h
          solve(access.index[0], space, access.index[0], hints) == sym::loop_variables(space);
 }
 
+// The variables of `to` for those of `from`, if the two differ only in axes of extent 1.
+std::optional<std::vector<Expr>> same_point(const Shape& from, const Shape& to) {
+  std::vector<Expr> point(from.size());
+  int next = 0;
+  const auto skip_units = [&] {
+    while (next < std::ssize(to) && to[next] == 1) ++next;
+  };
+  for (std::size_t axis = 0; axis < from.size(); ++axis) {
+    if (from[axis] == 1) continue;
+    skip_units();
+    if (next == std::ssize(to) || to[next] != from[axis]) return std::nullopt;
+    point[axis] = sym::loop_variable(next++, from[axis]);
+  }
+  skip_units();
+  return next == std::ssize(to) ? std::optional(point) : std::nullopt;
+}
+
 // The guest's variables in terms of the host's, such that the two accesses meet and each guest point occurs once.
 std::optional<std::vector<Expr>> align(const Nest& host, const Instruction& host_access, const Nest& guest,
                                        const Instruction& guest_access, const Hints& hints) {
   const bool whole = host.varies_in_row(host_access.index[0]);
   const Shape covered(host.space.begin(),
                       host.space.begin() + static_cast<std::ptrdiff_t>(whole ? host.space.size() : host.outer));
-  if (sym::product(covered) != sym::product(guest.space) || !is_one_to_one(host_access, covered, hints))
-    return std::nullopt;
+  if (sym::product(covered) != sym::product(guest.space)) return std::nullopt;
   const bool spreads_over_rows = whole && !guest.has_rows();
   if (spreads_over_rows && hints(host.row_length()) > kMaxRowOnChip && hints(host.rows()) < kRowsToFillDevice)
     return std::nullopt;
 
-  std::optional<std::vector<Expr>> point = solve(guest_access.index[0], guest.space, host_access.index[0], hints);
+  std::optional<std::vector<Expr>> point;
+  if (is_one_to_one(host_access, covered, hints)) {
+    point = solve(guest_access.index[0], guest.space, host_access.index[0], hints);
+  } else if (host.has_rows() && !as_affine(host_access.index[0], host.variables())) {
+    // The passes of a norm over a view that cannot be solved for, such as a roll, still read it alike.
+    point = same_point(guest.space, covered);
+    if (point && sym::substitute_loops(guest_access.index[0], *point) != host_access.index[0]) return std::nullopt;
+  }
   if (!point || !guest.has_rows()) return point;
   for (std::size_t axis = 0; axis < point->size(); ++axis) {
     if (axis < guest.outer ? host.varies_in_row((*point)[axis]) : host.uses((*point)[axis], 0, host.outer))

@@ -12,8 +12,11 @@ namespace snugrt::compiler {
 /// Turns MatMul, elementwise work, softmax, MatMul into Attention, which never stores its scores.
 ir::Graph recognize_attention(const ir::Graph& graph);
 
-/// Moves masks that follow a short rule, such as causal ones, into the scores that use them.
+/// Moves masks that follow a short rule into the scores that use them. A causal one becomes the end of the keys.
 ir::Graph inline_masks(const ir::Graph& graph);
+
+/// Turns a Concat of slices of one tensor into a view of it.
+ir::Graph join_slices(const ir::Graph& graph);
 
 /// Where a single token or row of a result is read, computes only that one, as far back as rows are independent.
 ir::Graph drop_unread_rows(const ir::Graph& graph);

@@ -79,6 +79,16 @@ def layer_norm(shape, **options):
     return Case(nodes, {"x": shape, "r": shape}, {"w": shape[-1:], "b": shape[-1:]}, **options)
 
 
+def rotary_norm(tokens, heads, size, **options):
+    """A norm of each head, then a rotation of its pairs."""
+    nodes = """n = RMSNormalization(x, w) p = Reshape(n, pairs) a, b = Split<axis=3, num_outputs=2>(p)
+        m = Neg(b) c = Concat<axis=3>(m, a) r = Reshape(c, whole)
+        u = Mul(n, cos) v = Mul(r, sin) y = Add(u, v)"""
+    inputs = {"x": (tokens, heads, size), "cos": (tokens, 1, size), "sin": (tokens, 1, size)}
+    weights = {"w": (size,), "pairs": ints(0, 0, -1, 2), "whole": ints(0, 0, -1)}
+    return Case(nodes, inputs, weights, **options)
+
+
 def depthwise(shape, taps, stride=1, dilation=1, **options):
     rank, channels = len(shape) - 2, shape[1]
     nodes = (
@@ -87,6 +97,14 @@ def depthwise(shape, taps, stride=1, dilation=1, **options):
     )
     weights = {"w": (channels, 1, *[taps] * rank), "b": (channels,)}
     return Case(nodes, {"x": shape}, weights, **options)
+
+
+def gated(shape, terms, **options):
+    """The second half of squeeze-and-excite."""
+    nodes = """p = MatMul(s, w) q = Add(p, b) g = Sigmoid(q) u = Unsqueeze(g, axes)
+        y = Mul(x, u)"""
+    weights = {"w": (terms, shape[2]), "b": shape[2:], "axes": ints(1)}
+    return Case(nodes, {"x": shape, "s": (shape[0], terms)}, weights, **options)
 
 
 def padding(batch, keys):
@@ -112,6 +130,17 @@ def attention(batch, heads, queries, keys, size, *, group=1, values=None, mask=N
         nodes = "mask = Expand(row, shape) y = Attention(q, k, v, mask)"
         return Case(nodes, inputs, {"shape": ints(batch, 1, queries, keys)}, **options)
     return Case(nodes, inputs, **options)
+
+
+def spelled_causal(heads, queries, keys, hidden, **options):
+    """Attention and its mask as exporters spell them out. The last query sees all keys."""
+    nodes = """t = Transpose<perm=[0, 1, 3, 2]>(k) p = MatMul(q, t) s = Mul(p, scale)
+        rows = Range(past, keys, one) columns = Range(zero, keys, one) r = Unsqueeze(rows, axes)
+        seen = LessOrEqual(columns, r) m = Where(seen, s, hidden) w = Softmax(m) y = MatMul(w, v)"""
+    inputs = {"q": (1, heads, queries, 64), "k": (1, heads, keys, 64), "v": (1, heads, keys, 64)}
+    numbers = {"past": keys - queries, "keys": keys, "zero": 0, "one": 1, "axes": [1]}
+    numbers |= {"scale": np.float16(0.125), "hidden": np.float16(hidden)}
+    return Case(nodes, inputs, {name: np.array(x) for name, x in numbers.items()}, **options)
 
 
 def cumsum(shape, **options):
@@ -192,6 +221,8 @@ CASES = {
     "layer-norm": layer_norm((2, 61, 768), dynamic=(0, 1)),
     "layer-norm-many-rows": layer_norm((5000, 384)),
     "layer-norm-split": layer_norm((2, 400_000)),
+    "rotary-norm": rotary_norm(700, 24, 128, dynamic=(0,)),
+    "rotary-norm-odd": rotary_norm(9, 3, 44),
     "softmax": softmax((7, 1001), dynamic=(0, 1)),
     "softmax-short": softmax((999, 10)),
     "softmax-long": softmax((3, 50_264)),
@@ -203,6 +234,8 @@ CASES = {
     "max-columns-split": reduce("Max", (200_000, 24), 0),
     "sum-all": reduce("L2", (3, 333_333), 0, 1, dynamic=(1,)),
     "argmax": Case("y = ArgMax<axis=1>(x)", {"x": (9, 3000)}, result="int64"),
+    "gated": gated((1, 1024, 672), 168),
+    "gated-odd": gated((3, 49, 50), 10, dynamic=(0,)),
     "max-pool": Case(POOL, {"x": (2, 16, 30, 31)}),
     "depthwise": depthwise((2, 72, 33, 29), 3, dynamic=(0,)),
     "depthwise-strided": depthwise((1, 64, 128, 128), 5, stride=2),
@@ -221,6 +254,9 @@ CASES = {
     "attention-large-key-bias": attention(2, 16, 400, 400, 128, mask="key-bias"),
     "attention-large-causal": attention(1, 8, 1100, 1100, 128, group=2, mask="causal"),
     "attention-large-padded": attention(3, 50, 130, 300, 80, values=40),
+    "attention-long": attention(1, 2, 2100, 2050, 128),
+    "attention-large-bias": attention(4, 12, 300, 300, 64, mask="bias"),
+    "attention-spelled-causal": spelled_causal(12, 500, 700, -65504),
     "scan": cumsum((6, 300), dynamic=(0, 1)),
     "scan-long": cumsum((2, 150_001)),
     "sort": top((5, 100), 100),

@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 import onnxruntime
 import pytest
-from kernel_cases import CASES, Case, padding, random_case, widen
+from kernel_cases import CASES, Case, attention, padding, random_case, widen
 
 import snugrt
 
@@ -94,6 +94,52 @@ def test_a_row_of_nothing_but_padding_weighs_its_keys_alike(batch, device):
     y = snugrt.compile(case.model("float32"), device=device, precision="fp16").run(feed)["y"]
     (expected,) = onnxruntime.InferenceSession(case.model("float32")).run(None, feed)
     np.testing.assert_allclose(y, expected, atol=5e-3)
+
+
+@on_gpu
+@pytest.mark.parametrize("size", [64, 128])
+def test_attention_follows_scores_that_leap(size, device):
+    case = attention(2, 16, 300, 900, size)
+    feed = case.feed("float16")
+    for key, factor in [(200, 4), (450, 12), (460, 100), (899, 300)]:
+        feed["k"][:, :: key % 3 + 1, key] *= factor
+    check(case, "float16", feed, compile_case(case, "float16", device=device).run(feed)["y"])
+
+
+FP8_CASES = {
+    "plain": attention(1, 3, 1024, 4000, 128),
+    "ragged": attention(2, 6, 1030, 333, 96, group=3, values=72, dynamic=(2,)),
+    "causal": attention(1, 3, 1100, 1100, 128, mask="causal"),
+}
+
+
+def test_fp8_attention_compiles_without_a_gpu():
+    engine = snugrt.compile(FP8_CASES["plain"].model("float16"), target="sm_90a", precision="fp8")
+    assert [step.name for step in engine.steps] == ["quantise_keys", "attention_fp8"]
+
+
+@on_gpu
+@pytest.mark.parametrize("name", FP8_CASES)
+def test_fp8_attention_errs_by_its_rounding_alone(name, device):
+    case = FP8_CASES[name]
+    feed = case.feed("float16")
+    # Heads and tiles of very different sizes need scales of their own.
+    feed["q"] /= 50
+    feed["k"] *= 50
+    feed["v"][:, 0] *= 1000
+    feed["v"][:, 1, 128:300] /= 1000
+    feed["v"][:, -1] += (
+        8  # Long sums of one sign wear away in the tensor cores' short accumulators.
+    )
+    engine = snugrt.compile(case.model("float16"), device=device, precision="fp8")
+    y = engine.run(feed)["y"]
+    np.testing.assert_array_equal(y, engine.run(feed)["y"])
+    session = onnxruntime.InferenceSession(case.model("float16", "float32"))
+    (expected,) = session.run(None, widen(feed, "float32"))
+    errors = np.linalg.norm(y - expected, axis=(2, 3)) / np.linalg.norm(expected, axis=(2, 3))
+    # Rounding q, k and v to E4M3 errs by 2.7% each, and the weights by 3.2%: 5.7% in all.
+    assert errors.max() < 0.065
+    assert errors[:, -1].max() < 0.015  # Around a large mean, they average out.
 
 
 @on_gpu

@@ -4,6 +4,7 @@
 #include "compiler/passes/access.h"
 #include "compiler/passes/magnitudes.h"
 #include "compiler/passes/passes.h"
+#include "ir/e4m3.h"
 #include "ops/elementwise.h"
 #include "ops/reduce.h"
 #include "ops/values.h"
@@ -38,19 +39,6 @@ bool is_worth_quantising(const ir::Node& node, const GraphIndex& index) {
   return index.type(node.outputs[0]).shape[0].range().max >= kLeastRows;
 }
 
-// ops::encode for a number known to be NaN or in range, in a third of the instructions. Adding 2^20 times the
-// number's own power of two makes the float adder round it to three bits of mantissa, which end up lowest in the sum.
-Scalar encode_in_range(const Scalar& x) {
-  constexpr int kExponentMask = 0x7f800000;
-  constexpr int kLeastExponent = 127 - 6;  // Below 2^-6 the spacing stays the same.
-  ir::BodyBuilder& body = x.builder();
-  const Scalar bits = body.bitcast(x, DType::I32);
-  const Scalar shifter = max(bits & kExponentMask, kLeastExponent << 23) + (20 << 23);
-  const Scalar sum = body.bitcast(abs(x) + body.bitcast(shifter, DType::F32), DType::I32);
-  const Scalar code = ((sum + (sum >> 20) - ((kLeastExponent + 20) << 3)) & 0x7f) | ((bits >> 24) & 0x80);
-  return select(not_equal(x, x), 0x7f, code);
-}
-
 struct Rows {
   Value codes;
   Value scales;  // [rows or 1, 1]. That of a row which holds an infinity or NaN spreads it to the row's results.
@@ -66,7 +54,7 @@ Value inverses_of(Value scales) {
 
 Value encode(Value x, Value inverse_scales) {
   return ops::elementwise(DType::F8E4M3FN, {x, inverse_scales},
-                          [](ops::Scalars s) { return encode_in_range(s[0] * s[1]); });
+                          [](ops::Scalars s) { return ir::encode_e4m3_in_range(s[0] * s[1]); });
 }
 
 Rows quantise_rows(Value x) {

@@ -6,6 +6,7 @@
 #include "cuda/emit/schedule.h"
 #include "cuda/emit/wgmma_source.h"
 #include "ir/body_builder.h"
+#include "ir/dependence.h"
 #include "sym/shape.h"
 #include "sym/transform.h"
 
@@ -25,13 +26,6 @@ double multiple_of_product(const ir::Body& body, ir::Reg reg) {
   }
   const bool scaled = left.code == ir::Code::Constant && instruction.op == ir::Op::Mul;
   return scaled ? multiple_of_product(body, instruction.args[1]) * left.number.real() : 0;
-}
-
-bool depends_on(const ir::Body& body, int variable) {
-  const auto uses = [&](const Expr& e) { return sym::depends_on_loop(e, variable); };
-  return std::ranges::any_of(body.instructions, [&](const ir::Instruction& instruction) {
-    return std::ranges::any_of(instruction.index, uses) || std::ranges::any_of(instruction.guards, uses);
-  });
 }
 
 /// The factor f for which `reg` is f times the Accumulator plus terms without it, or zero. Choosing a constant that
@@ -77,7 +71,8 @@ AttentionProblem::AttentionProblem(const Kernel& kernel, const compiler::Attenti
       value_size(static_cast<int>(attention.v.shape[3].offset())),
       plain_scale(multiple_of_product(attention.score, attention.score.result)) {
   // The rows of a warp may belong to any of the query heads that share a key head.
-  const bool per_key = !depends_on(attention.score, 2) && (heads == key_heads || !depends_on(attention.score, 1));
+  const bool per_key =
+      !ir::mentions_loop(attention.score, 2) && (heads == key_heads || !ir::mentions_loop(attention.score, 1));
   if (plain_scale == 0 && per_key && attention.table_kind != ir::KeyTable::Rows) {
     plain_scale = slope_in_product(attention.score, attention.score.result);
     has_key_bias = true;
@@ -115,15 +110,17 @@ std::string AttentionProblem::sizes(KernelSource& source) const {
   return "{" + list + "}";
 }
 
+std::string AttentionProblem::print_operand(KernelSource& source, const View& view) const {
+  std::string text = "{" + source.pointer(kernel.arguments[view.argument]);
+  text += " + " + source.integer(view.offset);
+  for (int axis = 0; axis < 3; ++axis) text += ", " + source.integer(view.strides[axis]);
+  return text + "}";
+}
+
 std::string AttentionProblem::print_operands(KernelSource& source) const {
-  std::string text;
-  for (const View* view : {&attention.q, &attention.k, &attention.v}) {
-    text += (text.empty() ? "{" : ", {") + source.pointer(kernel.arguments[view->argument]);
-    text += " + " + source.integer(view->offset);
-    for (int axis = 0; axis < 3; ++axis) text += ", " + source.integer(view->strides[axis]);
-    text += "}";
-  }
-  return text;
+  std::string text = print_operand(source, attention.q);
+  text += ", " + print_operand(source, attention.k);
+  return text + ", " + print_operand(source, attention.v);
 }
 
 std::string AttentionProblem::print_table(KernelSource& source) const {
@@ -155,7 +152,7 @@ Steps emit_attention(Context& context, const Kernel& kernel, const compiler::Att
   const Expr large =
       sym::less(std::int64_t{context.gpu.multiprocessors} * 64 * 128, scores) * sym::less(48, problem.queries);
   if (large == 0) return emit_mma_attention(context, problem);
-  Steps fast{{emit_wgmma_attention(context, problem)}};
+  Steps fast = emit_wgmma_attention(context, problem);
   if (large == 1) return fast;
   return {{engine::If{large, std::move(fast), emit_mma_attention(context, problem)}}};
 }

@@ -35,13 +35,14 @@ struct Tiling {
 };
 
 Tiling choose_tiling(const Context& context, const AttentionProblem& problem) {
-  const auto hinted = [&](const Expr& e) { return std::max<std::int64_t>(context.emission.hinted(e), 1); };
-  const std::int64_t rows = hinted(problem.queries * problem.heads / problem.key_heads);
-  const std::int64_t heads = hinted(problem.batch * problem.key_heads);
-  const std::int64_t keys = hinted(problem.keys);
+  const std::int64_t rows = context.extent(problem.queries * problem.heads / problem.key_heads);
+  const std::int64_t heads = context.extent(problem.batch * problem.key_heads);
+  const std::int64_t keys = context.extent(problem.keys);
   Tiling tiling(problem.dtype, problem.key_size, problem.value_size);
 
-  // The fewest rows a block that need only one wave; the warps that are left share the keys.
+  // The fewest rows a block that need only one wave; the warps that are left share the keys. Eight warps
+  // would have too little of a short sequence to repay merging their results.
+  if (rows >= 128 && keys <= 128) tiling.row_warps = 2;
   while (tiling.row_warps < 8 && tiling.rows() < rows &&
          heads * ceil_div(rows, tiling.rows()) > context.gpu.multiprocessors) {
     tiling.row_warps *= 2;

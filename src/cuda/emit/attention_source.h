@@ -17,6 +17,8 @@ struct AttentionProblem {
   void declare_config(KernelSource& source, const std::string& members) const;
   /// A snug::AttentionSizes.
   std::string sizes(KernelSource& source) const;
+  /// A snug::HeadTensor.
+  std::string print_operand(KernelSource& source, const View& view) const;
   /// Three snug::HeadTensors: q, k and v.
   std::string print_operands(KernelSource& source) const;
   /// A pointer to the key table, or nullptr.
@@ -49,6 +51,6 @@ Steps emit_paged_attention(Context& context, const AttentionProblem& problem);
 
 /// The Hopper kernel needs at least one key.
 bool fits_wgmma_attention(const Gpu& gpu, const AttentionProblem& problem);
-engine::Launch emit_wgmma_attention(Context& context, const AttentionProblem& problem);
+Steps emit_wgmma_attention(Context& context, const AttentionProblem& problem);
 
 }  // namespace snugrt::cuda

@@ -221,7 +221,8 @@ void BodyPrinter::store(std::span<const Reg> stores, const std::string& conditio
       for (const std::vector<int>& points : access.points_by_element) {
         list += (list.empty() ? "" : ", ") + spell_stored(values(value)[points.back()], store.stored);
       }
-      source_.line("snug::store_global({}, {{{}}}{});", access.address, list, as_last_argument(access.condition));
+      source_.line("snug::store_{}({}, {{{}}}{});", rounds_to_e4m3(store) ? "e4m3" : "global", access.address, list,
+                   as_last_argument(access.condition));
     }
   }
 }

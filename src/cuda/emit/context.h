@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <vector>
 
@@ -24,6 +25,9 @@ struct Context {
   Modules& modules;
   /// The size of each constant that a launch names, from which the Target plans prefetches into L2.
   std::map<engine::BufferId, Expr> constant_bytes;
+
+  /// An extent at the shapes to tune for, and at least 1.
+  std::int64_t extent(const Expr& e) const { return std::max<std::int64_t>(emission.hinted(e), 1); }
 };
 
 }  // namespace snugrt::cuda

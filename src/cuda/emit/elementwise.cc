@@ -3,8 +3,8 @@
 #include "cuda/emit/emitters.h"
 #include "cuda/emit/schedule.h"
 #include "cuda/emit/tiled_loop.h"
+#include "ir/dependence.h"
 #include "sym/shape.h"
-#include "sym/transform.h"
 
 namespace snugrt::cuda {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 std::vector<bool> dependence(const ir::Body& body, int axis) {
   std::vector<bool> depends(body.size());
   for (ir::Reg reg = 0; reg < body.size(); ++reg) {
-    bool found = std::ranges::any_of(body[reg].index, [&](const Expr& e) { return sym::depends_on_loop(e, axis); });
+    bool found = ir::mentions_loop(body[reg].index, axis);
     ir::for_each_operand(body[reg], [&](ir::Reg operand) { found = found || depends[operand]; });
     depends[reg] = found;
   }

@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/cpus.h"
 #include "base/error.h"
 #include "base/internal_error.h"
 #include "base/process.h"
@@ -29,7 +30,7 @@ constexpr auto kDeviceHeaders = std::to_array<DeviceHeader>({
 });
 
 /// Each compilation in flight takes about 100 MiB.
-constexpr unsigned kMostThreads = 16;
+constexpr int kMostThreads = 16;
 
 constexpr char kNeedsNvrtc[] = "building for a GPU needs NVRTC 13 (pip install nvidia-cuda-nvrtc)";
 
@@ -99,8 +100,7 @@ void Modules::compile(std::span<const int> numbers) {
   // Long sources go first, so that the threads end together.
   std::ranges::sort(queue, std::greater(), [](const Module* module) { return module->source.size(); });
 
-  const auto threads =
-      std::min<std::size_t>(queue.size(), std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads));
+  const auto threads = std::min<std::size_t>(queue.size(), std::min(usable_cpus(), kMostThreads));
   {
     const SharedLibrary nvrtc("libnvrtc.so.13", kNeedsNvrtc);
     const SharedLibrary builtins(builtins_of(nvrtc), kNeedsNvrtc);

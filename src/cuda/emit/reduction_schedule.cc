@@ -25,6 +25,12 @@ bool runs_down_columns(const compiler::LoopKernel& loop) {
          std::max<std::ptrdiff_t>(varying_along(outer + static_cast<int>(loop.inner.size()) - 1), 1);
 }
 
+bool rewrites_rows(const compiler::LoopKernel& loop) {
+  const std::vector<ir::Placement> placements = ir::place(loop.body, static_cast<int>(loop.outer.size()));
+  return std::ranges::any_of(registers_with(loop.body, ir::Code::Store),
+                             [&](ir::Reg store) { return placements[store].varying; });
+}
+
 Shape in_units(Shape extents, int width) {
   if (!extents.empty()) extents.back() = extents.back() / width;
   return extents;
@@ -69,13 +75,13 @@ ReductionSchedule schedule_reduction(const Context& context, const compiler::Loo
 
   const Expr all_chunks = sym::product(s.chunks);
   const bool fixed = all_chunks.is_constant();
-  const std::int64_t groups = std::max<std::int64_t>(context.emission.hinted(sym::product(s.groups)), 1);
+  const std::int64_t groups = context.extent(sym::product(s.groups));
   // A row of unknown length may be much longer than its hint.
   const std::int64_t chunks = std::max<std::int64_t>(context.emission.hinted(all_chunks), fixed ? 1 : 128);
   const std::int64_t multiprocessors = context.gpu.multiprocessors;
   const std::int64_t filling_team = ceil_div(multiprocessors * 1024, groups);
 
-  if (fixed && chunks * s.inner_width <= kShortRow) {
+  if (fixed && chunks * s.inner_width <= kShortRow && !(columns && rewrites_rows(loop))) {
     s.team = 1;
   } else if (columns) {
     s.team = power_of_two_from(std::min(filling_team, chunks / 4), 256);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/arithmetic.h"
 #include "cuda/emit/body_printer.h"
 
 // What the schedules of loop kernels share.
@@ -11,8 +12,6 @@ namespace snugrt::cuda {
 
 /// Points times instructions: it bounds a kernel's registers and its time to compile.
 inline constexpr int kMostWork = 4096;
-
-inline std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 /// The least power of two that is at least `value`, within [1, limit].
 inline int power_of_two_from(std::int64_t value, int limit) {

@@ -35,7 +35,9 @@ std::string_view better_float_spelling(Op op, Accuracy accuracy) {
 Accuracy asked_of_operands(const ir::Instruction& instruction, Accuracy own) {
   switch (instruction.code) {
     case Code::Store:
-    case Code::Narrow: return is_half(instruction.stored) ? Accuracy::Rough : std::max(own, Accuracy::Normal);
+    case Code::Narrow:
+      return is_half(instruction.stored) || rounds_to_e4m3(instruction) ? Accuracy::Rough
+                                                                        : std::max(own, Accuracy::Normal);
     case Code::Convert: return is_float(instruction.type) ? own : Accuracy::Exact;
     case Code::Bitcast: return Accuracy::Exact;
     case Code::Apply:
@@ -49,6 +51,10 @@ Accuracy asked_of_operands(const ir::Instruction& instruction, Accuracy own) {
 bool is_word_character(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
 
 }  // namespace
+
+bool rounds_to_e4m3(const ir::Instruction& store) {
+  return store.stored == DType::F8E4M3FN && store.type == DType::F32;
+}
 
 std::vector<Accuracy> needed_accuracy(const ir::Body& body, bool half_result) {
   std::vector<Accuracy> needed(body.size(), Accuracy::Rough);

@@ -21,6 +21,9 @@ enum class Accuracy : std::uint8_t {
 /// By register.
 std::vector<Accuracy> needed_accuracy(const ir::Body& body, bool half_result);
 
+/// See ir::with_rounding_e4m3_stores.
+bool rounds_to_e4m3(const ir::Instruction& store);
+
 std::string_view register_name(DType type);
 std::string spell_number(ir::Number number, DType type);
 /// `type` is the operands' register type.

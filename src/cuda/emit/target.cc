@@ -7,11 +7,15 @@
 
 #include "base/error.h"
 #include "base/overloaded.h"
+#include "compiler/fusion/schedule.h"
+#include "cuda/emit/channel_scales.h"
 #include "cuda/emit/emitters.h"
 #include "cuda/emit/product_forms.h"
 #include "cuda/emit/products.h"
 #include "cuda/run/launch_spec.h"
+#include "ir/e4m3.h"
 #include "ops/definitions.h"
+#include "snugrt/progress.h"
 
 namespace snugrt::cuda {
 namespace {
@@ -51,6 +55,7 @@ void plan_prefetches(const Context& context, std::vector<Steps>& kernels) {
   engine::BufferId wanted = 0;
   std::int64_t wanted_bytes = 0;
   for (auto kernel = kernels.rbegin(); kernel != kernels.rend(); ++kernel) {
+    if (kernel->empty()) continue;
     const engine::BufferId buffer = wanted;
     const std::int64_t bytes = std::exchange(wanted_bytes, 0);
     for_each_launch(*kernel, [&](engine::Launch& launch) {
@@ -114,13 +119,23 @@ class Target final : public compiler::Target {
     return std::nullopt;
   }
 
-  std::vector<Steps> emit(std::span<const Kernel> kernels, compiler::Emission& emission) override {
+  std::vector<Steps> emit(std::span<const Kernel> given, compiler::Emission& emission) override {
     Modules modules(gpu_);
     Context context{gpu_, emission, modules};
+    std::vector<Kernel> kernels;
+    std::vector<std::size_t> positions;  // In `given`.
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      const std::optional<Kernel> joined = join_channel_scales(context, given, i);
+      kernels.push_back(joined ? *joined : given[i]);
+      positions.push_back(joined ? ++i : i);
+      ir::Body* const body = compiler::storing_body(kernels.back());
+      if (body != nullptr && gpu_.capability >= 89) *body = ir::with_rounding_e4m3_stores(std::move(*body));
+    }
     Products products(context, kernels, tuning_);
-    std::vector<Steps> steps;
+    std::vector<Steps> steps(given.size());
     for (std::size_t i = 0; i < kernels.size(); ++i) {
-      steps.push_back(products.covers(i) ? products.emit(i) : emit_kernel(context, kernels[i]));
+      ProgressScope::report("generating code", static_cast<double>(i) / static_cast<double>(kernels.size()));
+      steps[positions[i]] = products.covers(i) ? products.emit(i) : emit_kernel(context, kernels[i]);
     }
     if (gpu_.has_dependent_launch()) plan_prefetches(context, steps);
     link(context, steps);

@@ -34,6 +34,17 @@ struct QueryRow {
 
 SNUG_INLINE float minus_infinity() { return __uint_as_float(0xff800000U); }
 
+/// The largest score in one of a lane's two rows, over the four lanes that share it.
+template <int kCount>
+SNUG_INLINE float row_peak(const float (&scores)[kCount], int row) {
+  float peaks[2] = {scores[2 * row], scores[2 * row + 1]};
+#pragma unroll
+  for (int i = 2; i < kCount / 2; ++i) peaks[i % 2] = fmaxf(peaks[i % 2], scores[i / 2 * 4 + 2 * row + i % 2]);
+  float peak = fmaxf(peaks[0], peaks[1]);
+  peak = fmaxf(peak, __shfl_xor_sync(~0U, peak, 1));
+  return fmaxf(peak, __shfl_xor_sync(~0U, peak, 2));
+}
+
 /// Config::kScale is positive. With Config::kPlainScore, the hook does nothing: the score only scales, and with
 /// Config::kKeyBias adds a KeyBias.
 template <typename Config>
@@ -60,22 +71,27 @@ struct RunningSoftmax {
     return rough::exp2((from - to) * kToExponent);
   }
 
-  /// Turns scores into weights, and gives the correction for each row's earlier sums. `biased` is KeyBias::add_to's.
+  /// Takes in the scores' peaks, and gives the correction for each row's earlier sums. Returns whether a row outgrew
+  /// its peak, or still has none.
   template <int kCount>
-  SNUG_INLINE void absorb(float (&scores)[kCount], float (&corrections)[2], bool biased) {
+  SNUG_INLINE bool raise_peaks(const float (&scores)[kCount], float (&corrections)[2]) {
+    bool unsettled = false;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      float peaks[2] = {peak[row], peak[row]};
-#pragma unroll
-      for (int i = 0; i < kCount / 2; ++i) peaks[i % 2] = fmaxf(peaks[i % 2], scores[i / 2 * 4 + 2 * row + i % 2]);
-      float next = fmaxf(peaks[0], peaks[1]);
-      next = fmaxf(next, __shfl_xor_sync(~0U, next, 1));
-      next = fmaxf(next, __shfl_xor_sync(~0U, next, 2));
+      float next = fmaxf(row_peak(scores, row), peak[row]);
       if ((next - peak[row]) * kToExponent <= kSlack) next = peak[row];
+      unsettled = unsettled || (next != peak[row]) == (peak[row] > minus_infinity());
       corrections[row] = correction(peak[row], next);
       peak[row] = next;
       sum[row] *= corrections[row];
     }
+    return unsettled;
+  }
+
+  /// Turns scores into weights, and gives the correction for each row's earlier sums. `biased` is KeyBias::add_to's.
+  template <int kCount>
+  SNUG_INLINE void absorb(float (&scores)[kCount], float (&corrections)[2], bool biased) {
+    raise_peaks(scores, corrections);
     if (biased) {
 #pragma unroll
       for (float& score : scores) score = __fmul_rn(score, kToExponent);
@@ -141,6 +157,8 @@ struct ScoreTile {
 template <typename Config, int kKeys, typename Bias>
 class KeyBias {
  public:
+  static constexpr int kPerLane = ptx::ceil_div(kKeys, 32);
+
   SNUG_INLINE void load(const Bias& bias, int batch, int head, int first_key, int keys) {
     for_each_key(first_key, keys, [&](int i, int key) SNUG_LAMBDA {
       bias.load_constants(loads_[i], batch, head, 0, key);
@@ -148,16 +166,22 @@ class KeyBias {
     });
   }
 
-  /// Adds it, in the products' units, and says whether any was not zero.
-  SNUG_INLINE bool add_to(float (&products)[kKeys / 2], const Bias& bias, int batch, int head, int first_key,
-                          int keys) const {
-    float values[kPerLane];
+  /// Gives this lane's share, and says whether any in the warp is not zero.
+  SNUG_INLINE bool evaluate(float (&values)[kPerLane], const Bias& bias, int batch, int head, int first_key,
+                            int keys) const {
     bool any = false;
     for_each_key(first_key, keys, [&](int i, int key) SNUG_LAMBDA {
       bias.finish(loads_[i], values + i, batch, head, 0, key);
       any = any || values[i] != 0;
     });
-    if (!Config::kKeyBias || !__any_sync(~0U, any)) return false;
+    return Config::kKeyBias && __any_sync(~0U, any);
+  }
+
+  /// Adds it, in the products' units, and says whether any was not zero.
+  SNUG_INLINE bool add_to(float (&products)[kKeys / 2], const Bias& bias, int batch, int head, int first_key,
+                          int keys) const {
+    float values[kPerLane];
+    if (!evaluate(values, bias, batch, head, first_key, keys)) return false;
 #pragma unroll
     for (float& value : values) {
       // A finite mask stays finite, so that a row of nothing else weighs its keys alike.
@@ -174,8 +198,6 @@ class KeyBias {
   }
 
  private:
-  static constexpr int kPerLane = ptx::ceil_div(kKeys, 32);
-
   template <typename Visit>
   static SNUG_INLINE void for_each_key(int first_key, int keys, Visit visit) {
 #pragma unroll

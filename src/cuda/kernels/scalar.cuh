@@ -106,6 +106,27 @@ SNUG_INLINE void store_global(T* address, const Value (&values)[kCount], bool va
   }
 }
 
+/// Rounds to E4M3, saturating, with `a` at the lowest address. It needs sm_89 or later.
+SNUG_INLINE u32 pack_e4m3(float a, float b, float c, float d) {
+  u32 codes;
+  asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1; cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;"
+      "mov.b32 %0, {low, high}; }"
+      : "=r"(codes)
+      : "f"(a), "f"(b), "f"(c), "f"(d));
+  return codes;
+}
+
+template <int kCount>
+SNUG_INLINE void store_e4m3(u8* address, const float (&values)[kCount], bool valid = true) {
+  u32 words[ptx::ceil_div(kCount, 4)];
+#pragma unroll
+  for (int i = 0; i < kCount; i += 4) {
+    words[i / 4] = pack_e4m3(values[i], values[(i + 1) % kCount], values[(i + 2) % kCount], values[(i + 3) % kCount]);
+  }
+  using Word = typename Choice<kCount == 1, u8, typename Choice<kCount == 2, u16, u32>::Type>::Type;
+  store_global(reinterpret_cast<Word*>(address), words, valid);
+}
+
 template <typename T>
 SNUG_INLINE float round_to(float value) {
   return Pack<T, 1>::of({value})[0];

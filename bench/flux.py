@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import tempfile
 import time
+import traceback
 from collections.abc import Iterator, Sequence
 
 from bench.processes import Process
@@ -29,14 +30,16 @@ STAGES = {
 # The processes of a round work side by side. Whatever has a target for its time runs alone.
 ROUNDS = [
     ("build", ["bf16"]),
+    ("time", ["bf16"]),
     ("build", ["cached"]),
     ("build", ["eager", "compiled", "parts", "fp8"]),
-    *(("time", [stage]) for stage in ("bf16", "eager", "compiled", "cached", "parts", "fp8")),
+    *(("time", [stage]) for stage in ("fp8", "compiled", "eager", "parts")),
     ("build", ["streaming"]),
     ("time", ["streaming"]),
 ]
 COLUMNS = ["Step, ms", "Clock, MHz", "Error", "Ready, s", "Engines compiled", "Scratch, MiB"]
 COLUMNS += ["Host growth, MiB", "Device growth, MiB", "Copies, ms"]
+FAILED = "failed"
 
 Figures = dict[str, dict[str, str]]
 Rounds = Sequence[tuple[str, Sequence[str]]]
@@ -47,12 +50,19 @@ def _work(seed: int, rounds: Rounds, options: argparse.Namespace) -> Iterator[fl
 
     trial = Trial(options.device, options.depth, seed, options.cache_dir)
     yield trial.export_seconds
+    failed: set[str] = set()
+
+    def attempt(action: str, stage: str) -> dict[str, str]:
+        try:
+            return trial.time(stage, options.profile) if action == "time" else trial.build(stage)
+        except Exception:  # The other stages still count.
+            traceback.print_exc()
+            failed.add(stage)
+            return {"Step, ms": FAILED}
+
     for action, stages in rounds:
-        own = [stage for stage in stages if STAGES[stage][0] == seed]
-        if action == "time":
-            yield {stage: trial.time(stage, options.profile) for stage in own}
-        else:
-            yield {stage: trial.build(stage) for stage in own}
+        own = [stage for stage in stages if STAGES[stage][0] == seed and stage not in failed]
+        yield {stage: attempt(action, stage) for stage in own}
 
 
 def measure(options: argparse.Namespace) -> Figures:
@@ -90,6 +100,8 @@ def main() -> None:
         figures = measure(options)
     rows = [[STAGES[s][1], *(found.get(c, "") for c in COLUMNS)] for s, found in figures.items()]
     print_table(["", *COLUMNS], rows)
+    if any(FAILED in row for row in rows):
+        raise SystemExit(1)
 
 
 if __name__ == "__main__":

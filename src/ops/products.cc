@@ -1,6 +1,7 @@
 #include "ops/products.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "ops/definitions.h"
@@ -51,6 +52,90 @@ Value add_channel_bias(Value channels_last, Value bias) {
   check(bias.rank() == 1, "the bias has rank {}, not 1", bias.rank());
   require_equal(bias.graph(), bias.dim(0), channels_last.dim(-1), "the bias's length and the output channels");
   return channels_last + retype(bias, {channels_last.dim(-1)});
+}
+
+// Outputs of a transposed convolution that lie a stride apart share their taps, and make up a phase. These are
+// neighbouring phases along one axis that have equally many taps.
+struct Phases {
+  std::int64_t first_tap;  // Of the first phase; each further phase starts one tap later.
+  std::int64_t count;
+  std::int64_t tap_step;
+  Expr taps;
+};
+
+// Padding all phases to one length with zero taps would carry a NaN or an infinity to outputs that it does not reach.
+// Only a window of dynamic size is padded so.
+std::vector<Phases> phases_along(const Expr& window, std::int64_t stride, std::int64_t dilation) {
+  const std::int64_t step = stride / std::gcd(stride, dilation);
+  std::vector<Phases> all{{0, 1, step, sym::ceil_div(window, step)}};
+  for (std::int64_t tap = 1; tap < std::min(step, window.constant().value_or(step)); ++tap) {
+    const Expr taps = sym::ceil_div(window.is_constant() ? window - tap : window, step);
+    if (dilation == 1 && taps == all.back().taps) {
+      ++all.back().count;
+    } else {
+      all.push_back({tap, 1, step, taps});
+    }
+  }
+  return all;
+}
+
+// The outputs in the given phases of each axis, and zeros elsewhere, with channels last. Each phase is a plain
+// convolution of the input, so one convolution computes them all as channels, which are then interleaved.
+Value convolve_phases(Value x, Value weight, const ConvOptions& options, const std::vector<Phases>& phases,
+                      const Shape& shape) {
+  const int axes = x.rank() - 2;
+  const Expr depth = weight.dim(0) / options.groups;
+  const Expr& width = weight.dim(1);
+  Shape counts;
+  Shape taps;
+  Shape offsets;  // Of the first output, among the interleaved phases.
+  ConvOptions plain{.groups = options.groups};
+  for (int axis = 0; axis < axes; ++axis) {
+    const std::int64_t stride = options.strides[axis];
+    const std::int64_t dilation = options.dilations[axis];
+    const Expr crop = options.pads_before[axis] - Expr(phases[axis].first_tap) * dilation;
+    counts.emplace_back(phases[axis].count);
+    taps.push_back(phases[axis].taps);
+    plain.dilations.push_back(dilation / std::gcd(stride, dilation));
+    const Expr reach = (taps[axis] - 1) * plain.dilations[axis];
+    const Expr skipped = sym::min(crop / stride, reach);
+    offsets.push_back(crop - skipped * stride);
+    plain.pads_before.push_back(reach - skipped);
+    plain.pads_after.push_back(sym::max(sym::ceil_div(shape[axis + 1] + crop, stride) - x.dim(axis + 2), 0));
+  }
+
+  const Shape channels = joined({{options.groups}, counts, {width}});
+  const Shape filters_shape = joined({{sym::product(channels), depth}, taps});
+  const Value filters = map(x.graph(), weight.dtype(), filters_shape, [&](Point& point) {
+    const Index channel = sym::unflatten(point.at()[0], channels);
+    Index index{channel.front() * depth + point.at()[1], channel.back()};
+    for (int axis = 0; axis < axes; ++axis) {
+      const Expr tap = taps[axis] - 1 - point.at()[axis + 2];
+      index.push_back(phases[axis].first_tap + channel[axis + 1] + tap * phases[axis].tap_step);
+    }
+    return point.load_or(weight, index, 0);
+  });
+  const Value by_phase = conv(x, filters, {}, plain);
+
+  const auto phase_at = [&](const Index& at, int axis) {
+    return (at[axis + 1] + offsets[axis]) % options.strides[axis];
+  };
+  const auto source = [&](const Index& at) {
+    Index channel{at.back() / width};
+    Index index{at[0], 0};
+    for (int axis = 0; axis < axes; ++axis) {
+      channel.push_back(phase_at(at, axis));
+      index.push_back((at[axis + 1] + offsets[axis]) / options.strides[axis]);
+    }
+    index[1] = sym::flatten(joined({channel, {at.back() % width}}), channels);
+    return index;
+  };
+  if (counts == sym::to_shape(options.strides)) return reindex(by_phase, shape, source);
+  return map(x.graph(), x.dtype(), shape, [&](Point& point) {
+    std::vector<Expr> in_phase(axes);
+    for (int axis = 0; axis < axes; ++axis) in_phase[axis] = counts[axis] - 1 - phase_at(point.at(), axis);
+    return select(point.holds(in_phase), point.load(by_phase, source(point.at()), in_phase), 0);
+  });
 }
 
 }  // namespace
@@ -114,59 +199,35 @@ Value conv(Value x, Value weight, Value bias, ConvOptions options) {
   return move_axis(add_channel_bias(result, bias), -1, 1);
 }
 
-// Outputs that lie a stride apart share their taps, so each such phase is a plain convolution of the input. One
-// convolution computes all phases as channels, and a view interleaves them.
 Value conv_transpose(Value x, Value weight, Value bias, ConvOptions options) {
   complete(options, x, weight);
   GraphBuilder& graph = x.graph();
-  const int axes = x.rank() - 2;
-  const Expr depth =
-      require_equal(graph, weight.dim(0), x.dim(1), "the channels of the weight and of the input") / options.groups;
-  const Expr& width = weight.dim(1);
-  const Shape strides = sym::to_shape(options.strides);
-  const Shape channels = joined({{options.groups}, strides, {width}});
+  Shape weight_shape = weight.shape();
+  weight_shape[0] = require_equal(graph, weight.dim(0), x.dim(1), "the channels of the weight and of the input");
+  weight = retype(weight, weight_shape);
 
-  Shape shape{x.dim(0), width * options.groups};
-  Shape taps;
-  Shape offsets;  // Of the first output, among the interleaved phases.
-  ConvOptions plain{.groups = options.groups};
-  for (int axis = 0; axis < axes; ++axis) {
-    const Expr& pixels = x.dim(axis + 2);
-    const Expr& crop = options.pads_before[axis];
+  Shape shape{x.dim(0)};
+  std::vector<std::vector<Phases>> combinations{{}};
+  for (int axis = 0; axis < x.rank() - 2; ++axis) {
     const Expr span = (weight.dim(axis + 2) - 1) * options.dilations[axis] + 1;
-    const Expr extent = (pixels - 1) * strides[axis] + span - crop - options.pads_after[axis];
+    const Expr extent =
+        (x.dim(axis + 2) - 1) * options.strides[axis] + span - options.pads_before[axis] - options.pads_after[axis];
     graph.require(1 - sym::less(extent, 0), "the pads of a transposed convolution remove more than its whole output");
     shape.push_back(sym::max(extent, 0));
-    taps.push_back(sym::ceil_div(span, strides[axis]));
-    const Expr skipped = sym::min(crop / strides[axis], taps[axis] - 1);
-    offsets.push_back(crop - skipped * strides[axis]);
-    plain.pads_before.push_back(taps[axis] - 1 - skipped);
-    plain.pads_after.push_back(sym::max(sym::ceil_div(extent + crop, strides[axis]) - pixels, 0));
+    std::vector<std::vector<Phases>> longer;
+    for (const Phases& phases : phases_along(weight.dim(axis + 2), options.strides[axis], options.dilations[axis])) {
+      for (const std::vector<Phases>& combination : combinations) longer.emplace_back(combination).push_back(phases);
+    }
+    combinations = std::move(longer);
   }
+  shape.push_back(weight.dim(1) * options.groups);
 
-  const Value filters = map(graph, weight.dtype(), joined({{sym::product(channels), depth}, taps}), [&](Point& point) {
-    const Index channel = sym::unflatten(point.at()[0], channels);
-    Index index{channel.front() * depth + point.at()[1], channel.back()};
-    std::vector<Expr> on_a_tap;
-    for (int axis = 0; axis < axes; ++axis) {
-      const Expr reach = channel[axis + 1] + (taps[axis] - 1 - point.at()[axis + 2]) * strides[axis];
-      index.push_back(reach / options.dilations[axis]);
-      on_a_tap.push_back(-(reach % options.dilations[axis]));
-    }
-    return select(point.holds(on_a_tap), point.load_or(weight, index, 0), 0);
-  });
-  const Value phases = conv(x, filters, {}, plain);
-  const Value result = reindex(phases, shape, [&](const Index& at) {
-    Index channel{at[1] / width};
-    Index index{at[0], 0};
-    for (int axis = 0; axis < axes; ++axis) {
-      channel.push_back((at[axis + 2] + offsets[axis]) % strides[axis]);
-      index.push_back((at[axis + 2] + offsets[axis]) / strides[axis]);
-    }
-    index[1] = sym::flatten(joined({channel, {at[1] % width}}), channels);
-    return index;
-  });
-  return move_axis(add_channel_bias(move_axis(result, 1, -1), bias), -1, 1);
+  Value result;
+  for (const std::vector<Phases>& phases : combinations) {
+    const Value part = convolve_phases(x, weight, options, phases, shape);
+    result = result ? result + part : part;
+  }
+  return move_axis(add_channel_bias(result, bias), -1, 1);
 }
 
 Value attention(Value q, Value k, Value v, const AttentionOptions& options) {

@@ -12,6 +12,7 @@ from onnx_cases import (
     build,
     integers,
     noise,
+    oracle,
     single_node,
 )
 
@@ -213,6 +214,25 @@ def test_the_short_time_transform_matches_numpy(device):
     model, inputs = single_node("STFT", [x, Weight(160), Weight(window)], opset=17)
     y = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x @ [1.0], 400, 1)[:, ::160] * window)
     assert_close(build(model, device).run(inputs).values(), [f32(np.stack([y.real, y.imag], -1))])
+
+
+@pytest.mark.parametrize(
+    ("window", "strides", "dilations"),
+    [
+        ((3, 3), [2, 2], [1, 1]),
+        ((4, 1), [2, 3], [1, 1]),
+        ((7, 3), [4, 1], [1, 2]),
+        ((4, 3), [3, 4], [2, 2]),
+    ],
+)
+def test_a_nan_stays_in_its_window_of_a_transposed_convolution(device, window, strides, dilations):
+    x = noise(2, 8, 9, 9)
+    x[0, 0, 4, 4] = np.nan
+    options = {"strides": strides, "dilations": dilations, "pads": [2, 0, 1, 1], "group": 2}
+    model, inputs = single_node("ConvTranspose", [x, Weight(noise(8, 4, *window))], **options)
+    (expected,) = oracle(model).run(None, inputs)
+    actual = build(model, device).run(inputs)["out0"]
+    np.testing.assert_allclose(actual, expected, atol=1e-3, equal_nan=True)
 
 
 def draw(op, device, *operands, **attributes):

@@ -144,6 +144,69 @@ def test_few_rows_never_unpack_quantised_weights_into_memory(write_model, form):
     assert few.scratch_bytes < k * n < 4 * k * n <= many.scratch_bytes
 
 
+# The input's type and zero point, and the type that a GPU multiplies it as.
+CODES = [
+    ("int8", 0, "I8"),
+    ("uint8", 0, "U8"),
+    ("uint8", 128, "I8"),
+    ("int8", -128, "U8"),
+    ("uint8", 77, "I8"),
+]
+
+
+def random_codes(dtype, *shape):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng(shape).integers(limits.min, limits.max + 1, shape, dtype)
+
+
+@pytest.mark.parametrize(("k", "n"), [(75, 21), (1200, 200)])
+@pytest.mark.parametrize(("dtype", "zero", "_"), CODES)
+def test_integer_products_are_exact(device, write_model, dtype, zero, _, k, n):
+    w = random_codes("int8", k, n)
+    w[:, 0] = -128
+    path = write_model(
+        f"g ({dtype}[M, {k}] x) => (int32[M, {n}] y) {{ y = MatMulInteger(x, w, zero) }}",
+        w=w,
+        zero=np.array(zero, dtype),
+    )
+    engine = snugrt.compile(path, device=device)
+    for m in (2, 700):
+        x = random_codes(dtype, m, k)
+        x[0], x[1] = np.iinfo(dtype).min, np.iinfo(dtype).max
+        np.testing.assert_array_equal(engine.run({"x": x})["y"], (x.astype(np.float64) - zero) @ w)
+
+
+def quantised_block(write_model, dtype, zero):
+    return write_model(
+        f"""block ({dtype}[N, 48, H, W] x) => (float[N, 40, ?, ?] y) {{
+            real = DequantizeLinear(x, step, zero)  w = DequantizeLinear<axis=0>(q, steps)
+            sums = Conv<pads=[1,1,1,1]>(real, w, b)  y = Relu(sums)
+        }}""",
+        step=np.array(0.02, np.float32),
+        zero=np.array(zero, dtype),
+        q=random_codes("int8", 40, 48, 3, 3),
+        steps=np.abs(normal(40)) / 100,
+        b=normal(40),
+    )
+
+
+@pytest.mark.parametrize(("dtype", "zero", "_"), CODES)
+def test_quantised_convolutions(compare, write_model, dtype, zero, _):
+    feeds = ({"x": random_codes(dtype, n, 48, 17, 23)} for n in (1, 50))
+    compare(quantised_block(write_model, dtype, zero), "fp32", *feeds)
+
+
+@pytest.mark.parametrize("target", ["sm_86", "sm_90a"])
+@pytest.mark.parametrize(("dtype", "zero", "operand"), CODES[:2])
+def test_quantised_convolutions_multiply_bytes(write_model, tmp_path, dtype, zero, operand, target):
+    snugrt.compile(
+        quantised_block(write_model, dtype, zero), target=target, dump_dir=tmp_path / "dump"
+    )
+    sources = [path.read_text() for path in tmp_path.glob("dump/*conv*.cu")]
+    assert sources
+    assert all(f"Operand::{operand}" in source for source in sources)
+
+
 def test_branches_that_share_an_input(compare, write_model):
     """Each starts before the one before it has ended."""
     path = write_model(

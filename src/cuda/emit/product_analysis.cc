@@ -117,7 +117,8 @@ Product analyze(Context& context, const Kernel& kernel, const compiler::ConvKern
                   .k = weight.shape.back() * joined,
                   .images = conv.output.front(),
                   .epilogue = &conv.epilogue};
-  product.has_gaps = joined > 1 || (conv.groups == 1 && pixel_bytes > 0 && pixel_bytes <= kNarrowPixelBytes);
+  product.has_gaps = joined > 1 || (conv.groups == 1 && is_float(kernel.arguments[input.argument].dtype) &&
+                                    pixel_bytes > 0 && pixel_bytes <= kNarrowPixelBytes);
   product.epilogue_extents = {1, product.m, conv.output.back()};
   product.a = {kernel.arguments[input.argument],
                input.offset,
@@ -229,7 +230,7 @@ bool may_round_sums(const Product& product) {
   // Float32 sums keep their range as bfloat16. As float16 they do not, so an overflow has to fail the run.
   const bool keeps_range = operands != DType::F16 || product.kernel->sum_type == DType::F16 ||
                            std::ranges::any_of(steps, compiler::checks_overflow);
-  return size_of(operands) <= 2 && stores_narrow && keeps_range;
+  return !is_integer(operands) && size_of(operands) <= 2 && stores_narrow && keeps_range;
 }
 
 void describe_epilogue(Product& product, ProductProblem& problem) {
@@ -257,6 +258,8 @@ Operand operand_of(DType dtype, compiler::Precision precision) {
     case DType::F16: return Operand::F16;
     case DType::BF16: return Operand::BF16;
     case DType::F8E4M3FN: return Operand::E4M3;
+    case DType::I8: return Operand::I8;
+    case DType::U8: return Operand::U8;
     default: return precision == compiler::Precision::Fp32 ? Operand::F32 : Operand::TF32;
   }
 }
@@ -280,7 +283,7 @@ ProductProblem describe(Product& product, const Context& context) {
                      (!problem.exact_depth || product.k.is_constant()) &&
                      (product.axes.empty() || conv_fits_tma(product, context.emission));
   problem.fits_thin = product.axes.empty() && is_one(product.groups) && problem.type != Operand::F32 &&
-                      problem.type != Operand::E4M3 && product.n.is_constant() && product.k.constant() > 0 &&
+                      bytes_of(problem.type) > 1 && product.n.is_constant() && product.k.constant() > 0 &&
                       problem.a.along_k && problem.a.vector * bytes_of(problem.type) == kVectorBytes;
   if (problem.fits_tma && can_read_patches(product)) {
     std::ranges::transform(product.axes, problem.patch.begin(), [&](const ConvAxis& axis) {

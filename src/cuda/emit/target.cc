@@ -11,6 +11,7 @@
 #include "cuda/emit/channel_scales.h"
 #include "cuda/emit/emitters.h"
 #include "cuda/emit/product_forms.h"
+#include "cuda/emit/product_integers.h"
 #include "cuda/emit/products.h"
 #include "cuda/run/launch_spec.h"
 #include "ir/e4m3.h"
@@ -109,6 +110,7 @@ class Target final : public compiler::Target {
   std::optional<ir::Value> legalize(const ir::Primitive& primitive, std::span<const ir::Value> inputs,
                                     const ir::TensorType& type, compiler::Precision /*precision*/) const override {
     if (is_minifloat(inputs[0].dtype()) && gpu_.capability < 89) return ops::widened_fp8_product(inputs, type);
+    if (const std::optional<ir::Value> product = integer_product(primitive, inputs, type)) return product;
     if (const auto* conv = std::get_if<ir::Conv>(&primitive)) {
       return is_depthwise(conv->groups, inputs[1].shape()) ? std::nullopt : legalize_conv(*conv, inputs, type);
     }

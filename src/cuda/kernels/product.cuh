@@ -93,6 +93,7 @@ struct Window {
 template <typename Constants, typename Hook>
 struct Problem : Constants {
   using Loads = typename Hook::Loads;
+  using Sum = Either<is_integer(Constants::kType), int, float>;
   static constexpr int kRun = Hook::kWidth;
 
   Sizes sizes;
@@ -144,7 +145,8 @@ struct FloatStaging {
   }
 
   /// From the eight accumulators that a lane has of a 16x16 tile, those of its upper (0) or lower (1) row.
-  static __device__ __forceinline__ float4 row_of(const float* tile, int half) {
+  template <typename Sum>
+  static __device__ __forceinline__ float4 row_of(const Sum* tile, int half) {
     return make_float4(tile[2 * half], tile[2 * half + 1], tile[2 * half + 4], tile[2 * half + 5]);
   }
 

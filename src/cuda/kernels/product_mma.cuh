@@ -224,7 +224,7 @@ class WarpTile {
       const float4 column = B::floats(b, left_ + j / 2 * 8 + lane_index() % 4 * 2 + j % 2, k);
 #pragma unroll
       for (int i = 0; i < 2 * kDown; ++i) {
-        float& sum = sums_[i / 2][j / 4][j / 2 % 2 * 4 + i % 2 * 2 + j % 2];
+        auto& sum = sums_[i / 2][j / 4][j / 2 % 2 * 4 + i % 2 * 2 + j % 2];
         sum = fmaf(rows[i].x, column.x, sum);
         sum = fmaf(rows[i].y, column.y, sum);
         sum = fmaf(rows[i].z, column.z, sum);
@@ -234,7 +234,7 @@ class WarpTile {
   }
 
   int top_, left_, slice_;
-  float sums_[kDown][kAcross][8] = {};
+  typename P::Sum sums_[kDown][kAcross][8] = {};
 };
 
 template <typename Constants, typename Hook>

@@ -133,7 +133,8 @@ class WgmmaWorker {
   using Floats = FloatStaging<kOwnRows, P::kTileN, P::kSplit>;
   static constexpr Operand kHalf = P::kType == Operand::F16 ? Operand::F16 : Operand::BF16;
   using Halves = HalfStaging<P::kTileN, kHalf>;
-  using Sums = float[kSlabs][P::kTileN / 2];
+  using Sum = typename P::Sum;
+  using Sums = Sum[kSlabs][P::kTileN / 2];
 
   __device__ __forceinline__ void release(int stage) const {
     if constexpr (Block::kSharers == 1) {
@@ -221,7 +222,7 @@ class WgmmaWorker {
   }
 
   /// Hands a warp's 16 rows, from `top`, to the epilogue: with split K, that of the block that owns each row.
-  __device__ __forceinline__ void stage_sums(const float (&sums)[P::kTileN / 2], int top, int rows) const {
+  __device__ __forceinline__ void stage_sums(const Sum (&sums)[P::kTileN / 2], int top, int rows) const {
     const u32 lane = lane_index();
     if constexpr (P::kHalfStaging) {
       if (top >= rows) return;

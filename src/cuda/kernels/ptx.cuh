@@ -6,11 +6,13 @@ namespace ptx {
 using u32 = unsigned;
 using u64 = unsigned long long;
 
-/// What a tensor core, or for F32 the FMA unit, multiplies. All of them accumulate in float.
-enum class Operand { F16, BF16, TF32, F32, E4M3 };
+/// What a tensor core, or for F32 the FMA unit, multiplies. U8 is A's type alone; its B is I8.
+enum class Operand { F16, BF16, TF32, F32, E4M3, I8, U8 };
 
+/// Whether its sums are `int`s. All others are floats.
+__device__ constexpr bool is_integer(Operand type) { return type == Operand::I8 || type == Operand::U8; }
 __device__ constexpr int bytes_of(Operand type) {
-  return type == Operand::E4M3 ? 1 : type == Operand::F16 || type == Operand::BF16 ? 2 : 4;
+  return type == Operand::E4M3 || is_integer(type) ? 1 : type == Operand::F16 || type == Operand::BF16 ? 2 : 4;
 }
 __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 __device__ constexpr int round_up(int a, int b) { return ceil_div(a, b) * b; }
@@ -96,6 +98,18 @@ __device__ __forceinline__ void mma(float* d, const u32 (&a)[4], u32 b0, u32 b1)
   if constexpr (kType == Operand::BF16) SNUG_MMA("m16n8k16", "bf16.bf16");
   if constexpr (kType == Operand::TF32) SNUG_MMA("m16n8k8", "tf32.tf32");
   if constexpr (kType == Operand::E4M3) SNUG_MMA("m16n8k32", "e4m3.e4m3");
+#undef SNUG_MMA
+}
+
+template <Operand kType>
+__device__ __forceinline__ void mma(int* d, const u32 (&a)[4], u32 b0, u32 b1) {
+#define SNUG_MMA(type)                                                          \
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." type                             \
+      ".s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])                          \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (kType == Operand::I8) SNUG_MMA("s8");
+  if constexpr (kType == Operand::U8) SNUG_MMA("u8");
 #undef SNUG_MMA
 }
 

@@ -67,8 +67,10 @@ class Estimate {
 
     double work = 0;
     if (tactic_.persistent != 0) {
-      const double tile =
-          overlapped(c_.tile_overlap, {loop + handover(), epilogue(tactic_.epilogue_warps) / together_});
+      // A streaming epilogue's arithmetic costs nothing until it outlasts the tensor cores.
+      const double beside = epilogue(tactic_.epilogue_warps, !tactic_.streams()) / together_;
+      const double tile = std::max(overlapped(c_.tile_overlap, {loop + handover(), beside}),
+                                   epilogue(tactic_.epilogue_warps) / together_);
       work = (turns_ - 1) * (tile + c_.epilogue_drag * epilogue(workers)) + loop + tail;
     } else {
       const double power = 1 + c_.resident_overlap * (together_ - 1);
@@ -141,9 +143,10 @@ class Estimate {
            (tactic_.overlay != 0 ? c_.overlay_latency : 0);
   }
 
-  double epilogue(int warps) const {
+  double epilogue(int warps, bool with_arithmetic = true) const {
     const double results = rows_ * tactic_.tile_n / (tactic_.wgmma != 0 ? tactic_.split : 1);
-    const double effort = c_.epilogue_base * 8 / problem_.run + c_.epilogue_effort * problem_.epilogue_effort;
+    const double effort =
+        c_.epilogue_base * 8 / problem_.run + (with_arithmetic ? c_.epilogue_effort * problem_.epilogue_effort : 0);
     const double issue = results * effort / 128 * (1 + c_.epilogue_warps / warps);
     const double traffic = results * (problem_.loaded_bytes + problem_.stored_bytes) / c_.epilogue_rate;
     const double batches = std::ceil(results / (32.0 * warps * problem_.run * tactic_.run_batch));

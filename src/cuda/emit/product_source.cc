@@ -127,6 +127,7 @@ class ProductWriter {
             {"kLoaders", tactic_.loaders},
             {"kClusterM", tactic_.cluster_m},
             {"kClusterN", tactic_.cluster_n},
+            {"kStreams", tactic_.streams()},
             {"kPersistent", tactic_.persistent},
             {"kPatches", tactic_.patches},
             {"kPatchRows", patch_rows},

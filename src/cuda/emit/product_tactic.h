@@ -40,6 +40,8 @@ struct Tactic {
 
   int threads() const { return 32 * (warps_m * warps_n * (wgmma != 0 ? 1 : split) + epilogue_warps + loaders); }
   int cluster() const { return wgmma != 0 ? cluster_m * cluster_n * split : 1; }
+  /// Whether epilogue warps take the loop of product::Epilogue that has no branches.
+  bool streams() const { return persistent != 0 && residents == 1 && patches == 0 && run_batch <= 2; }
   friend bool operator==(const Tactic&, const Tactic&) = default;
 };
 

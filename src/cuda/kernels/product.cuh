@@ -151,7 +151,14 @@ struct FloatStaging {
   }
 
   template <int kRun>
-  static __device__ __forceinline__ void read(const char* staging, u32 row, u32 column, float (&sums)[kRun]) {
+  struct Run {
+    float sums[kRun];
+    __device__ __forceinline__ float operator[](int i) const { return sums[i]; }
+  };
+
+  template <int kRun>
+  static __device__ __forceinline__ Run<kRun> read(const char* staging, u32 row, u32 column) {
+    Run<kRun> run;
 #pragma unroll
     for (int i = 0; i < kRun; i += 2) {
       const char* at = staging + offset(row, column / 16, (column % 8 + i) / 2) + (column & 8);
@@ -163,12 +170,13 @@ struct FloatStaging {
         pair.y += part.y;
       }
       if constexpr (kRun == 1) {
-        sums[0] = column % 2 == 0 ? pair.x : pair.y;
+        run.sums[0] = column % 2 == 0 ? pair.x : pair.y;
       } else {
-        sums[i] = pair.x;
-        sums[i + 1] = pair.y;
+        run.sums[i] = pair.x;
+        run.sums[i + 1] = pair.y;
       }
     }
+    return run;
   }
 };
 
@@ -177,14 +185,18 @@ template <int kColumns, Operand kType>
 struct HalfStaging {
   static constexpr int kPitch = kColumns * 2 + 16;
 
+  /// The sums stay packed, so that nothing waits for the read before their first use.
   template <int kRun>
-  static __device__ __forceinline__ void read(const char* staging, u32 row, u32 column, float (&sums)[kRun]) {
-    struct alignas(greatest(kRun, 2) * 2) Pairs {
-      u32 at[ceil_div(kRun, 2)];
-    };
-    const Pairs pairs = *reinterpret_cast<const Pairs*>(staging + row * kPitch + column / 2 * 4);
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) sums[i] = unpack<kType>(pairs.at[i / 2], kRun == 1 ? column % 2 : i % 2);
+  struct alignas(greatest(kRun, 2) * 2) Run {
+    u32 pairs[ceil_div(kRun, 2)];
+    __device__ __forceinline__ float operator[](int i) const { return unpack<kType>(pairs[i / 2], i % 2); }
+  };
+
+  template <int kRun>
+  static __device__ __forceinline__ Run<kRun> read(const char* staging, u32 row, u32 column) {
+    Run<kRun> run = *reinterpret_cast<const Run<kRun>*>(staging + row * kPitch + column / 2 * 4);
+    if constexpr (kRun == 1) run.pairs[0] >>= column % 2 * 16;
+    return run;
   }
 };
 
@@ -220,11 +232,16 @@ class Epilogue {
     if (column_ < columns_) load_batch<false, true>(top_);
   }
 
+  /// kStreams adds a second, faster copy of the loop, for PlainRows. It pays where few threads take many rows, and
+  /// need no long batches of loads.
+  template <bool kStreams = false>
   __device__ __forceinline__ void finish(const char* staging) {
     if (column_ >= columns_) return;
 #pragma unroll 1
     while (true) {
-      finish_column(staging);
+      int first = top_;
+      if constexpr (kStreams) stream_whole_batches(staging, first);
+      if (!kStreams || first < rows_.count) finish_rows(staging, first);
       column_ += kAcross * P::kRun;
       if (kAcross * P::kRun >= P::kTileN || column_ >= columns_) return;
       load_batch<true, true>(top_);
@@ -232,6 +249,7 @@ class Epilogue {
   }
 
  private:
+  using Run = typename Staging::template Run<P::kRun>;
   static constexpr int kAcross = least(P::kTileN / P::kRun, kThreads);
   static constexpr int kDown = least(kThreads / kAcross, kRows);
   static constexpr int kBatches = ceil_div(ceil_div(kRows, kDown), P::kRunBatch);
@@ -247,19 +265,55 @@ class Epilogue {
     }
   }
 
-  __device__ __forceinline__ void finish_column(const char* staging) {
-    int first = top_;
+  __device__ __forceinline__ Run read(const char* staging, int row) const {
+    return Staging::template read<P::kRun>(staging, least(row, kRows - 1), column_);
+  }
+
+  /// Takes the loads of the batch at `first`, and starts those of the next.
+  __device__ __forceinline__ void take_batch(typename P::Loads (&loads)[kBatch], int first) {
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) loads[i] = ahead_[i];
+    const int next = first + kBatch * kDown;
+    if (kBatches > 1 && next < rows_.count) load_batch<P::kRowConstants, true>(next);
+  }
+
+  static __device__ __forceinline__ void widen(float (&sums)[P::kRun], const Run& run) {
+#pragma unroll
+    for (int i = 0; i < P::kRun; ++i) sums[i] = run[i];
+  }
+
+  /// With no branch between them, the rows of a batch interleave. Reads of the staging queue behind those of the tensor
+  /// cores, so each has a whole turn of the loop to arrive.
+  __device__ __forceinline__ void stream_whole_batches(const char* staging, int& first) {
+    float sums[kBatch][P::kRun];
+    Run next[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      widen(sums[i], read(staging, first + i * kDown));
+      next[i] = read(staging, first + (kBatch + i) * kDown);
+    }
+#pragma unroll 1
+    while (first + (kBatch - 1) * kDown < rows_.count) {
+      typename P::Loads loads[kBatch];
+      take_batch(loads, first);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i, first += kDown) {
+        p_.hook.finish(loads[i], sums[i], tile_.g, rows_.first + first, tile_.n + column_);
+        widen(sums[i], next[i]);
+        next[i] = read(staging, first + 2 * kBatch * kDown);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void finish_rows(const char* staging, int first) {
 #pragma unroll 1
     do {
       typename P::Loads loads[kBatch];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) loads[i] = ahead_[i];
-      if (kBatches > 1 && first + kBatch * kDown < rows_.count)
-        load_batch<P::kRowConstants, true>(first + kBatch * kDown);
+      take_batch(loads, first);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i, first += kDown) {
         float sums[P::kRun];
-        Staging::read(staging, least(first, kRows - 1), column_, sums);
+        widen(sums, read(staging, first));
         if (rows_.has(first)) p_.hook.finish(loads[i], sums, tile_.g, rows_[first], tile_.n + column_);
       }
     } while (kBatches > 1 && first < rows_.count);

@@ -7,6 +7,7 @@
 //   kClusterM, kClusterN    the blocks of a cluster take neighbouring tiles, and each loads a part of what they share.
 //                           Or, with kSplit > 1, they take one tile and divide its K.
 //   kPersistent             a block may get several tiles
+//   kStreams                see Epilogue::finish()
 //   kPatches                0, or how many patches of the input a convolution keeps. A tile is then a block of pixels,
 //                           kPatchWidth wide, and all its taps read one patch of kPatchRows x kPatchColumns.
 //   kStageTaps              with patches, a stage holds no A, but the weights of this many taps
@@ -101,10 +102,11 @@ class WgmmaWorker {
     if constexpr (!P::kPersistent) {
       last_job = block_.job(blockIdx.x / Block::kCluster);
     } else if (consumer) {
-      block_.for_each_job([&](const Job& job, bool last) {
-        multiply(last_job = job);
+      // Most consumers need not know where a tile lies, and working that out would keep the tensor cores waiting.
+      last_job = block_.job(block_.for_each_job([&](const Job& job, bool last) {
+        multiply(job);
         if (!last) parity_ ^= 1;
-      });
+      }));
     } else {
       block_.for_each_job([&](const Job& job, bool last) {
         last_job = job;
@@ -125,6 +127,8 @@ class WgmmaWorker {
   using A = typename Block::A;
   using B = typename Block::B;
   static constexpr int kSlabs = ceil_div(P::kTileM, 64 * P::kConsumers);  // Of 64 rows, for each consumer.
+  /// A short ring cannot spare a stage until the next is under way, and other consumers keep the tensor cores busy.
+  static constexpr bool kReleasesEarly = P::kPersistent && P::kConsumers > 1 && P::kStages == 3 && P::kTileN >= 128;
   /// From one group of eight rows to the next. In a patch, each group is a row of pixels.
   static constexpr int kGroupBytes = (P::kPatches > 0 ? P::kPatchColumns : 8) * P::kTileK * A::kElement;
   static constexpr int kSlabBytes = 8 * kGroupBytes;
@@ -182,8 +186,8 @@ class WgmmaWorker {
         }
       }
       wgmma_commit();
-      wgmma_wait<1>();
-      if (step > 0) release(previous);
+      wgmma_wait<kReleasesEarly ? 0 : 1>();
+      if (kReleasesEarly || step > 0) release(kReleasesEarly ? ring_.stage : previous);
       previous = ring_.stage;
       ring_.advance();
       if (P::kPatches > 0 && (tap += P::kStageTaps) == block_.p.window.taps()) {
@@ -194,7 +198,7 @@ class WgmmaWorker {
     wgmma_wait<0>();
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) pin_registers(sums[slab]);
-    release(previous);
+    if constexpr (!kReleasesEarly) release(previous);
   }
 
   __device__ __forceinline__ void multiply(const Job& job) {
@@ -214,9 +218,10 @@ class WgmmaWorker {
     } else if constexpr (P::kPersistent) {
       barrier_wait(block_.staging_empty(), parity_ ^ 1);
     }
+    const int rows = P::kPersistent ? P::kTileM : block_.rows_of(job.tile);
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      stage_sums(sums[slab], (warp_ / 4 * kSlabs + slab) * 64 + warp_ % 4 * 16, block_.rows_of(job.tile));
+      stage_sums(sums[slab], (warp_ / 4 * kSlabs + slab) * 64 + warp_ % 4 * 16, rows);
     }
     barrier_arrive(block_.staging_full());
   }
@@ -275,7 +280,7 @@ class WgmmaWorker {
     __syncwarp();
     meanwhile();
     barrier_wait(block_.staging_full(), parity_);
-    epilogue.finish(block_.shared + P::kStagingOffset);
+    epilogue.template finish<P::kStreams && kWarps == P::kEpilogueWarps>(block_.shared + P::kStagingOffset);
   }
 
   const Block& block_;

@@ -167,18 +167,18 @@ struct WgmmaBlock {
     return job;
   }
 
-  /// Calls visit(job, is_last) for each of this block's jobs, of which there is at least one.
+  /// Calls visit(job, is_last) for each of this block's jobs, of which there is at least one. Returns the last's index.
   template <typename Visit>
-  __device__ __forceinline__ void for_each_job(Visit visit) const {
+  __device__ __forceinline__ u32 for_each_job(Visit visit) const {
     u32 index = blockIdx.x / kCluster;
-    bool last;
 #pragma unroll 1
-    do {
+    while (true) {
       const u32 next = index + gridDim.x / kCluster;
-      last = !P::kPersistent || next >= order.count;
+      const bool last = !P::kPersistent || next >= order.count;
       visit(job(index), last);
+      if (last) return index;
       index = next;
-    } while (!last);
+    }
   }
 };
 

@@ -26,8 +26,8 @@ struct Wgmma {
 
 /// Defines a static device function, at namespace or class scope, that issues the instruction:
 ///   name(float (&d)[columns / 2], ptx::u64 a, ptx::u64 b, bool accumulate)
-/// For integers, d holds `int`s. With A in registers, `a` is a const ptx::u32 (&)[4] laid out as for ptx::mma. Each warp has 16 rows, and
-/// d[4 j] to d[4 j + 3] hold columns 8 j to 8 j + 7 as ptx::mma's do.
+/// For integers, d holds `int`s. With A in registers, `a` is a const ptx::u32 (&)[4] laid out as for ptx::mma. Each
+/// warp has 16 rows, and d[4 j] to d[4 j + 3] hold columns 8 j to 8 j + 7 as ptx::mma's do.
 std::string wgmma_source(std::string_view name, const Wgmma& instruction);
 
 }  // namespace snugrt::cuda

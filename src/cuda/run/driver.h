@@ -18,7 +18,7 @@ namespace snugrt::cuda {
   X(cuLaunchKernelEx) X(cuOccupancyMaxActiveClusters) X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)            \
   X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode) X(cuGraphKernelNodeSetAttribute)                         \
   X(cuGraphAddDependencies) X(cuGraphInstantiateWithFlags) X(cuGraphExecKernelNodeSetParams) X(cuGraphLaunch)         \
-  X(cuGraphUpload) X(cuGraphExecDestroy)
+  X(cuGraphKernelNodeSetParams) X(cuGraphUpload) X(cuGraphExecDestroy)
 // clang-format on
 
 /// The entry points of the CUDA driver, under their usual names.

@@ -69,7 +69,8 @@ class Executable final : public runtime::Executable {
 
   std::unique_ptr<runtime::Recording> record(std::span<const Call> calls, std::uint32_t* fault) const override {
     const CurrentContext current(context_);
-    return std::make_unique<Recording>(*this, bind(calls, fault), fault);
+    const std::vector<BoundLaunch> launches = bind(calls, fault);
+    return std::make_unique<Recording>(*this, outline_for(calls, launches), launches, fault);
   }
 
   std::vector<double> time(std::span<const Call> calls, runtime::Stream stream, std::uint32_t* fault) const override {
@@ -80,8 +81,9 @@ class Executable final : public runtime::Executable {
  private:
   class Recording final : public runtime::Recording {
    public:
-    Recording(const Executable& owner, std::span<const BoundLaunch> launches, std::uint32_t* fault)
-        : owner_(owner), graph_(launches, owner.dependent_launch_), fault_(fault) {}
+    Recording(const Executable& owner, std::shared_ptr<GraphOutline> outline, std::span<const BoundLaunch> launches,
+              std::uint32_t* fault)
+        : owner_(owner), graph_(std::move(outline), launches), fault_(fault) {}
 
     bool update(int position, const Call& call) override {
       const CurrentContext current(owner_.context_);
@@ -111,11 +113,24 @@ class Executable final : public runtime::Executable {
     return launches;
   }
 
+  std::shared_ptr<GraphOutline> outline_for(std::span<const Call> calls, std::span<const BoundLaunch> launches) const {
+    std::vector<int> key;
+    for (std::size_t i = 0; i < calls.size(); ++i) key.push_back(launches[i].empty() ? -1 : calls[i].launch);
+    const std::lock_guard lock(outlines_mutex_);
+    std::erase_if(outlines_, [](const auto& entry) { return entry.second.expired(); });
+    std::weak_ptr<GraphOutline>& entry = outlines_[key];
+    std::shared_ptr<GraphOutline> outline = entry.lock();
+    if (!outline) entry = outline = std::make_shared<GraphOutline>(launches, dependent_launch_);
+    return outline;
+  }
+
   CUcontext context_;
   bool dependent_launch_;
   std::vector<std::shared_ptr<const Module>> modules_;
   std::vector<LaunchSpec> specs_;
   std::vector<CUfunction> functions_;
+  mutable std::mutex outlines_mutex_;
+  mutable std::map<std::vector<int>, std::weak_ptr<GraphOutline>> outlines_;  ///< By launches; -1 for an empty one.
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -7,12 +9,35 @@
 
 namespace snugrt::cuda {
 
-/// Launches, in order, as a CUDA graph of the current context. It is built node by node and not captured, since a
-/// capture restricts what other threads may do meanwhile.
+/// The driver's description of a chain of kernels. It has to outlive the graphs made from it, as their updates name its
+/// nodes, so graphs that differ only in parameters share one. It is built node by node and not captured, since a
+/// capture restricts what other threads may do meanwhile. Thread-safe.
+class GraphOutline {
+ public:
+  /// In the current context. With `dependent`, each kernel may start while the one before it still runs.
+  GraphOutline(std::span<const BoundLaunch> launches, bool dependent);
+  ~GraphOutline();
+  GraphOutline(const GraphOutline&) = delete;
+  GraphOutline& operator=(const GraphOutline&) = delete;
+
+ private:
+  friend class Graph;
+
+  GraphOutline() = default;
+
+  CUcontext context_ = nullptr;
+  CUgraph graph_ = nullptr;
+  std::vector<CUgraphNode> nodes_;  ///< Null for an empty launch.
+  std::mutex mutex_;                ///< The driver does not guard a graph's nodes.
+};
+
+/// Launches, in order, as a CUDA graph of the current context.
 class Graph {
  public:
-  /// With `dependent`, each kernel may start while the one before it still runs.
-  Graph(std::span<const BoundLaunch> launches, bool dependent);
+  /// The launches have the kernels of the outline's, and are empty where those were.
+  Graph(std::shared_ptr<GraphOutline> outline, std::span<const BoundLaunch> launches);
+  Graph(std::span<const BoundLaunch> launches, bool dependent)
+      : Graph(std::make_shared<GraphOutline>(launches, dependent), launches) {}
   ~Graph();
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
@@ -24,12 +49,8 @@ class Graph {
   void replay(CUstream stream) const;
 
  private:
-  Graph() = default;
-
-  CUcontext context_ = nullptr;
-  CUgraph graph_ = nullptr;  ///< Kept because updates name its nodes.
-  CUgraphExec executable_ = nullptr;
-  std::vector<CUgraphNode> nodes_;  ///< Null for an empty launch.
+  const std::shared_ptr<GraphOutline> outline_;
+  CUgraphExec executable_ = nullptr;  ///< Null if every launch is empty.
 };
 
 }  // namespace snugrt::cuda

@@ -21,7 +21,7 @@ KvCache::KvCache(runtime::ManagedDevice& device, const std::string& owner, std::
   const std::int64_t capacity = device.device().capacity().total_bytes / row_bytes_;
   row_shape.insert(row_shape.begin(), std::min<std::int64_t>(capacity, INT32_MAX));
   for (std::int64_t layer = 0; layer < layers; ++layer) {
-    Heap& heap = heaps_.emplace_back(device.ledger(), Heap::Use::Scratch);
+    Heap& heap = heaps_.emplace_back(device.ledger(), Heap::Use::Cache);
     tensors_.emplace_back(heap.place(0, *account_).data(), dtype, row_shape, device.id());
   }
 }

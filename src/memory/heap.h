@@ -45,6 +45,7 @@ class Heap {
     Weights,  ///< Long-lived blocks, with a trim after each change.
     Scratch,  ///< One block at a time, so always at the same address.
     Tensors,  ///< Blocks of any size and life. Mapped a page at a time, so that a small one pins no more.
+    Cache,    ///< Slabs of a KV cache. Mapped as scratch is, but its idle pages are not reported as scratch.
   };
 
   Heap(Ledger& ledger, Use use);

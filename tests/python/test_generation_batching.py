@@ -156,6 +156,12 @@ def test_cancelling_stops_the_encoder_half_way():
         assert generator.generate([5, 6]) == expected
 
 
+def test_idle_pages_of_the_cache_do_not_count_as_scratch(generator, device):
+    snugrt.trim(device)
+    generator.generate(prompts(1000), max_new_tokens=2)
+    assert held(device, "idle") >= 1000 * ROW_BYTES
+
+
 def test_memory_goes_back_after_a_large_batch_and_on_closing(generator, device):
     snugrt.trim(device)
     idle = snugrt.memory(device).used_bytes

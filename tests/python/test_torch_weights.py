@@ -353,6 +353,21 @@ def test_fp8_scales_that_are_known_beforehand_cover_any_input(device):
     assert compiled(x, bias).isnan().any(2).nonzero().tolist() == [[3, 2]]
 
 
+def test_fp8_keeps_sequences_apart_that_lie_along_the_axis_of_heads(device):
+    class Heads(Parallel):
+        def forward(self, x):
+            values = self.up(x)[None]
+            mixed = nn.functional.scaled_dot_product_attention(x[None], x[None], values[..., :128])
+            return self.qkv(mixed[0])
+
+    torch.manual_seed(0)
+    x = torch.randn(2, 24, 128)
+    compiled = snugrt.torch.compile(Heads(), x, precision="fp8", device=device)
+    before = compiled(x)
+    x[1] *= 1e6
+    assert torch.equal(compiled(x)[0], before[0])
+
+
 @pytest.mark.parametrize("target", ["sm_86", "sm_89", "sm_90a"])
 def test_fp8_compiles_for_gpus_with_and_without_it(target):
     program = export(nn.Linear(256, 256, dtype=torch.bfloat16), (torch.ones(64, 256).bfloat16(),))

@@ -94,10 +94,12 @@ void Magnitudes::follow(const ir::Node& node, Rewriter& rewriter) {
   Value& bound = bounds_[node.outputs[0]];
   if (node.as<ir::Map>() != nullptr) bound = of_map(node, rewriter);
   if (node.as<ir::Concat>() != nullptr) bound = of_concat(node, rewriter);
-  // A weighted mean of values is no larger than the largest. A table would let one sequence's values count for others.
+  // A weighted mean of values is no larger than the largest. One sequence's values must not count for another's, as
+  // they would with a table, or with a batch along the axis of heads.
   const auto* attention = node.as<ir::Attention>();
-  if (attention != nullptr && attention->table == ir::KeyTable::None && bounds_[node.inputs[2]])
-    bound = largest(bounds_[node.inputs[2]], 1, true);
+  if (attention == nullptr || attention->table != ir::KeyTable::None) return;
+  const Value values = bounds_[node.inputs[2]];
+  if (values && values.dim(1) == 1) bound = largest(values, 1, true);
 }
 
 Value Magnitudes::of_map(const ir::Node& node, Rewriter& rewriter) const {

@@ -2,6 +2,8 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "bindings.h"
 
@@ -20,6 +22,26 @@ class Snapshot {
   bool holds() const {
     return std::ranges::all_of(lengths_, [](const auto& pair) { return length_of(pair.first) == pair.second; }) &&
            std::ranges::all_of(entries_, is_unchanged);
+  }
+
+  // An attribute may refer back to what holds the snapshot, so the garbage collector has to see inside.
+  static int traverse(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (!nb::inst_ready(self)) return 0;
+    const Snapshot& snapshot = *nb::inst_ptr<Snapshot>(self);
+    for (const Entry& entry : snapshot.entries_) {
+      for (PyObject* object : {entry.holder.ptr(), entry.key.ptr(), entry.value.ptr()}) Py_VISIT(object);
+    }
+    for (const auto& pair : snapshot.lengths_) Py_VISIT(pair.first.ptr());
+    return 0;
+  }
+
+  static int clear(PyObject* self) {
+    if (!nb::inst_ready(self)) return 0;
+    Snapshot& snapshot = *nb::inst_ptr<Snapshot>(self);
+    const auto entries = std::exchange(snapshot.entries_, {});
+    const auto lengths = std::exchange(snapshot.lengths_, {});
+    return 0;
   }
 
  private:
@@ -48,7 +70,10 @@ class Snapshot {
 }  // namespace
 
 void bind_snapshot(nb::module_& module) {
-  nb::class_<Snapshot>(module, "Snapshot")
+  static const std::array<PyType_Slot, 3> kSlots{{{Py_tp_traverse, reinterpret_cast<void*>(Snapshot::traverse)},
+                                                  {Py_tp_clear, reinterpret_cast<void*>(Snapshot::clear)},
+                                                  {0, nullptr}}};
+  nb::class_<Snapshot>(module, "Snapshot", nb::type_slots(kSlots.data()))
       .def(nb::init<std::vector<std::pair<nb::object, nb::object>>, std::vector<nb::object>>())
       .def("holds", &Snapshot::holds);
 }

@@ -1,7 +1,9 @@
 """Sharing, copying and replacing a module's weights, and what the cache makes of them."""
 
 import copy
+import gc
 import json
+import weakref
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -103,6 +105,26 @@ def test_new_weights_at_an_old_address_are_noticed():
     memory += 1
     model.weight.data = torch.from_numpy(memory)
     assert_close(compiled(x), model(x))
+
+
+@pytest.mark.parametrize("weights", ["share", "copy"])
+def test_another_view_of_a_weights_memory_is_noticed(weights):
+    model, x = nn.Linear(4, 4, bias=False), torch.randn(2, 4)
+    compiled = snugrt.torch.compile(model, x, weights=weights)
+    for view in (lambda w: w.T, lambda w: w[:3]):
+        model.weight.data = view(model.weight.data)
+        assert_close(compiled(x), model(x))
+
+
+def test_a_module_that_refers_to_its_compilation_is_freed():
+    model = nn.Linear(4, 4)
+    model.users = []
+    model.users.append(snugrt.torch.compile(model))
+    model.users[0](torch.ones(4))
+    compiled = weakref.ref(model.users[0])
+    del model
+    gc.collect()
+    assert compiled() is None
 
 
 def test_a_shared_weight_that_is_not_dense_keeps_up_with_the_others(device):

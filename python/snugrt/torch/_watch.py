@@ -20,6 +20,11 @@ _DEEPEST = 2
 _MOST_ENTRIES = 256  # Of a longer container, such as a vocabulary, only the length is watched.
 
 
+def _places_of(tensors: list[torch.Tensor]) -> list[Any]:
+    readers = torch.Tensor.data_ptr, torch.Tensor.stride, torch.Tensor.numel
+    return [*zip(*(map(read, tensors) for read in readers), strict=True)]
+
+
 class TensorWatch:
     """Sees a tensor that is replaced, or written to other than through `.data`."""
 
@@ -27,7 +32,7 @@ class TensorWatch:
         self._slots = dict(slots)
         self._snapshot = _core.Snapshot([*slots.values()], [])
         self._tensors = tensors = [holder[key] for holder, key in slots.values()]
-        self._addresses = [*map(torch.Tensor.data_ptr, tensors)]
+        self._places = _places_of(tensors)
         self._versioned = [tensor for tensor in tensors if not tensor.is_inference()]
         self._versions = [*map(_VERSION, self._versioned)]
         # New memory may have the address of memory that was freed.
@@ -38,19 +43,19 @@ class TensorWatch:
         return (
             not self._freed
             and self._snapshot.holds()
-            and [*map(torch.Tensor.data_ptr, self._tensors)] == self._addresses
+            and _places_of(self._tensors) == self._places
             and [*map(_VERSION, self._versioned)] == self._versions
         )
 
     def changes(self) -> dict[str, bool]:
         """For each tensor that changed, whether it was written in place."""
         versions = dict(zip(map(id, self._versioned), self._versions, strict=True))
-        before = zip(self._tensors, self._addresses, self._storages, strict=True)
+        before = zip(self._tensors, self._places, self._storages, strict=True)
         found = {}
-        for (name, (holder, key)), (tensor, address, storage) in zip(
+        for (name, (holder, key)), (tensor, place, storage) in zip(
             self._slots.items(), before, strict=True
         ):
-            has_moved = tensor.data_ptr() != address or storage() is None
+            has_moved = _places_of([tensor]) != [place] or storage() is None
             is_replaced = holder.get(key) is not tensor
             if has_moved or is_replaced:
                 found[name] = False

@@ -45,18 +45,8 @@ SCENARIOS: dict[str, Callable[[str, int], None]] = {
     "serving": serving.serving,
 }
 
-MOSTLY_WITHOUT_PYTORCH = {
-    *(
-        "chained-engines",
-        "build-residue",
-        "ten-models",
-        "large-build",
-        "plan-accuracy",
-        "streaming",
-    ),
-    *("large-batch-t5", "generation", "compiled-generation"),
-}
-"""Only their peers import PyTorch, so SnugRT's processes start at once and hold none of it."""
+PRELOADING_PYTORCH = {"cache-and-refit", "features"}
+"""In the others, only peers import the model libraries, so SnugRT's processes hold none of them."""
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -104,7 +94,7 @@ def main() -> int:
     workloads = [w for w in arguments.workloads if w.name.startswith(beginnings)]
     jobs = arguments.jobs or (len(os.sched_getaffinity(0)) if on_gpu else 1)
     chosen = {name for name in SCENARIOS if name.startswith(tuple(arguments.names))}
-    if on_gpu and (workloads or chosen - MOSTLY_WITHOUT_PYTORCH):
+    if on_gpu and (workloads or chosen & PRELOADING_PYTORCH):
         processes.preload_pytorch()
 
     for name, scenario in SCENARIOS.items():

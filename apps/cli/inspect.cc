@@ -113,7 +113,7 @@ ExitStatus inspect_command(const Arguments& arguments) {
 }
 
 ExitStatus cache_list_command(const Arguments& arguments) {
-  const std::string folder = arguments.options.cache_dir.empty() ? default_cache_dir() : arguments.options.cache_dir;
+  const std::string folder = cache_folder(arguments.options.cache_dir);
   Json entries = Json::array();
   Table table("llrr");
   std::int64_t total = 0;

@@ -16,8 +16,8 @@ struct CacheEntry {
   double idle_seconds = 0;  ///< Since it was last used.
 };
 
-/// $SNUGRT_CACHE_DIR, else snugrt in the XDG cache folder. It is what an empty `cache_dir` means below.
-SNUGRT_API std::string default_cache_dir();
+/// What a `cache_dir` means: itself or, if empty, $SNUGRT_CACHE_DIR, else snugrt in the XDG cache folder.
+SNUGRT_API std::string cache_folder(const std::string& cache_dir = "");
 
 /// The most recently used first.
 SNUGRT_API std::vector<CacheEntry> list_cache(const std::string& cache_dir = "");

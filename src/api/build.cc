@@ -42,7 +42,7 @@ std::unique_ptr<compiler::Target> make_target(const CompileOptions& options) {
       gpu.ledger().trim();
     });
   };
-  const std::string folder = !options.cache ? "" : options.cache_dir.empty() ? default_cache_dir() : options.cache_dir;
+  const std::string folder = options.cache ? cache_folder(options.cache_dir) : "";
   return cuda::make_target(cuda::gpu_at(device.ordinal), {options.tuning_seconds, folder, allocate});
 }
 

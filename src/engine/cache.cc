@@ -17,8 +17,6 @@ namespace fs = std::filesystem;
 constexpr std::int64_t kDefaultLimit = std::int64_t{2} << 30;
 constexpr const char* kEngines = "engines";
 
-std::string resolve(const std::string& cache_dir) { return cache_dir.empty() ? default_cache_dir() : cache_dir; }
-
 std::int64_t size_limit() {
   const std::string limit = environment_variable("SNUGRT_CACHE_LIMIT");
   try {
@@ -63,14 +61,15 @@ void add_shape(Hasher& hasher, const std::string& name, const Extents& shape) {
 
 }  // namespace
 
-std::string default_cache_dir() {
+std::string cache_folder(const std::string& cache_dir) {
+  if (!cache_dir.empty()) return cache_dir;
   if (std::string own = environment_variable("SNUGRT_CACHE_DIR"); !own.empty()) return own;
   if (const std::string xdg = environment_variable("XDG_CACHE_HOME"); xdg.starts_with('/')) return xdg + "/snugrt";
   return environment_variable("HOME") + "/.cache/snugrt";
 }
 
 std::vector<CacheEntry> list_cache(const std::string& cache_dir) {
-  std::vector<CacheEntry> entries = files_in(resolve(cache_dir));
+  std::vector<CacheEntry> entries = files_in(cache_folder(cache_dir));
   for (CacheEntry& entry : entries) {
     if (const auto image = read_if_sound(entry.path)) {
       entry.model = image->name;
@@ -83,7 +82,7 @@ std::vector<CacheEntry> list_cache(const std::string& cache_dir) {
 std::int64_t prune_cache(std::int64_t keep_bytes, const std::string& cache_dir) {
   check(keep_bytes >= 0, "the size to keep cannot be negative");
   std::int64_t freed = 0;
-  for (const CacheEntry& entry : files_in(resolve(cache_dir))) {
+  for (const CacheEntry& entry : files_in(cache_folder(cache_dir))) {
     keep_bytes -= entry.bytes;
     std::error_code ignored;
     if (keep_bytes >= 0 || !fs::remove(entry.path, ignored)) continue;
@@ -95,7 +94,7 @@ std::int64_t prune_cache(std::int64_t keep_bytes, const std::string& cache_dir) 
 
 namespace engine {
 
-CacheSlot::CacheSlot(const std::string& cache_dir, const Image& image) : image_(image), root_(resolve(cache_dir)) {
+CacheSlot::CacheSlot(const std::string& cache_dir, const Image& image) : image_(image), root_(cache_folder(cache_dir)) {
   Hasher hasher;
   hasher.add(image.graph.span());
   for (const Weight& weight : image.weights) {

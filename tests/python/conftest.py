@@ -16,6 +16,11 @@ REPOSITORY = Path(__file__).parents[2]
 SANITIZED = "libclang_rt" in os.environ.get("LD_PRELOAD", "")
 
 
+def pytest_itemcollected(item):
+    if hasattr(item, "callspec") and item.callspec.params.get("device") == "cuda":
+        item.add_marker("gpu")
+
+
 def pytest_runtest_setup(item):
     if SANITIZED and (mark := item.get_closest_marker("unsanitized")):
         pytest.skip(f"under a sanitizer: {mark.args[0]}")
@@ -29,7 +34,7 @@ def _has_gpu():
     return True
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     if request.param == "cuda" and not _has_gpu():
         pytest.skip("no usable NVIDIA GPU")

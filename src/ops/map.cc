@@ -29,7 +29,10 @@ std::vector<Value> keep_loaded_inputs(ir::Body& body, const std::vector<Value>& 
 Point::Point(const Shape& extents, const Shape& inner_extents, std::vector<Value> inputs)
     : at_(sym::loop_variables(extents)),
       inner_(sym::loop_variables(inner_extents, static_cast<int>(extents.size()))),
-      inputs_(std::move(inputs)) {}
+      inputs_(std::move(inputs)) {
+  // Before any index is worked out, which takes long with many axes.
+  check(extents.size() <= ir::kMaxRank, "a tensor has rank {}; the limit is {}", extents.size(), ir::kMaxRank);
+}
 
 Scalar Point::load(Value tensor, Index index, std::vector<Expr> guards) {
   check(std::ssize(index) == tensor.rank(), "an input has rank {}, but rank {} is needed", tensor.rank(), index.size());

@@ -87,6 +87,12 @@ PAST_LIMITS = {
         "17 axes; the limit is 16",
     ),
     "rank of a result": (lambda: chain("Unsqueeze({}, zero)", 1000), "the limit is 16"),
+    "rank that a run would give": (
+        lambda: (
+            "g (float[3, 4] x, int64[1000] shape) => (y) { y = Reshape<allowzero=1>(x, shape) }"
+        ),
+        "the limit is 16",
+    ),
     "extent": (lambda: f"g (float[{2**40 + 1}] x) => (y) {{ y = Neg(x) }}", "limit of 2^40"),
     "nested functions": (lambda: functions_calling(1, "y = local.F0(x)"), "more than 32 deep"),
     "nested graphs": (lambda: nested_graphs(10_000), "more than 32 deep"),

@@ -16,6 +16,9 @@ namespace {
 Shape required_list(Call& c, std::string_view name, int input) {
   const std::optional<Shape> list = c.list(name, input);
   check(list.has_value(), "'{}' is required, but missing", name);
+  // These lists have an entry or two for each axis. Working through a longer one can take minutes.
+  check(list->size() <= 2 * ir::kMaxRank, "'{}' has {} entries, for too many axes; the limit is {}", name, list->size(),
+        ir::kMaxRank);
   return *list;
 }
 

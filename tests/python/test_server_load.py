@@ -304,7 +304,9 @@ def test_slow_clients_are_cut_off_and_hold_up_no_other(perceptron, repository, s
     ):
         silent = channel.stream_unary(METHOD).future(iter(silence.wait, True))
         deaf = server.send(INFER, *binary_request(np.zeros((500_000, 16), np.float32)))
-        wait_until(lambda: server.metric("nv_inference_exec_count") == 1)  # Its run is not the test.
+        wait_until(
+            lambda: server.metric("nv_inference_exec_count") == 1
+        )  # Its run is not the test.
         slow = [server.connect() for _ in range(30)]
         for connection, start in zip(slow, 10 * starts, strict=True):
             connection.sendall(start.encode())

@@ -202,6 +202,26 @@ def test_a_write_through_a_view_is_seen():
     assert_close(snugrt.torch.compile(model)(x), model(x))
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda y: torch.einsum("ij->ji", y),
+        lambda y: y.type_as(y),
+        lambda y: y.sum_to_size(2, 4),
+        lambda y: torch.meshgrid(y[0], indexing="ij")[0],
+        torch.atleast_3d,
+    ],
+)
+def test_a_write_through_a_view_that_no_schema_declares_is_seen(view):
+    def write(layer, x):
+        y = layer(x)
+        view(y).add_(1)
+        return y
+
+    model, x = Function(write), torch.randn(2, 4)
+    assert_close(snugrt.torch.compile(model)(x), model(x))
+
+
 @torch.library.custom_op("snugrt_test::halves", mutates_args=())
 def halves(x: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
     return x / count, x * count

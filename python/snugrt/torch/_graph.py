@@ -102,6 +102,19 @@ def is_in_place(node: Node) -> bool:
     return not any(argument.is_write for argument in schema.arguments[1:])
 
 
+def hides_view(node: Node) -> bool:
+    """Whether it may return a view although its schema does not say so."""
+    schema = schema_of(node)
+    if schema is None:
+        return False
+    if schema.name == "aten::einsum":
+        return len(node.args[1]) == 1
+    if schema.name in ("aten::meshgrid", "aten::sum_to_size", "aten::type_as"):
+        return True
+    # Batch norm has this tag because it may update its statistics, but returns new memory.
+    return torch.Tag.maybe_aliasing_or_mutating in node.target.tags and "_norm" not in schema.name
+
+
 def viewed_by(node: Node) -> list[Node]:
     """The arguments that its result may share memory with."""
     schema = schema_of(node)
@@ -109,9 +122,7 @@ def viewed_by(node: Node) -> list[Node]:
         return node.all_input_nodes
     if any(result.alias_info for result in schema.returns):
         return node.all_input_nodes[:1]
-    # Batch norm has this tag because it may update its statistics, but returns new memory.
-    may_alias = torch.Tag.maybe_aliasing_or_mutating in node.target.tags
-    return node.all_input_nodes if may_alias and "_norm" not in schema.name else []
+    return node.all_input_nodes if hides_view(node) else []
 
 
 def has_visible_writes(graph: Graph) -> bool:

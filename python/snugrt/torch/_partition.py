@@ -15,7 +15,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 import snugrt._core as _core
-from snugrt.torch._graph import Graph, has_visible_writes, schema_of, viewed_by
+from snugrt.torch._graph import Graph, has_visible_writes, hides_view, schema_of, viewed_by
 from snugrt.torch._options import Options
 from snugrt.torch._translate import Translation, op_name, source_of, value_of
 
@@ -101,6 +101,8 @@ def lower(program: ExportedProgram, kept: Collection[Any]) -> tuple[Graph, dict[
     if not reasons and not writes:
         return graph, reasons
     failed = {node.target for node in reasons}
+    if writes:  # Left whole, these would count as copies, and a write through one would be lost.
+        failed |= {node.target for node in graph.calls if hides_view(node)}
     table = decompositions(torch.export.default_decompositions(), kept, failed)
     if writes or any(op in table or op_name(op) in _INLINED_BY_DECOMPOSING for op in failed):
         graph = Graph.of_program(program.run_decompositions(table))

@@ -28,6 +28,8 @@ function(snugrt_instrument)
   snugrt_share_headers(snugrt_memory ${others})
   snugrt_share_headers(snugrt_server)
   target_precompile_headers(snugrt_cli PRIVATE ${common_headers} <CLI/CLI.hpp> <nlohmann/json.hpp>)
+  # Writing the type stub imports the module, which needs the runtime preloaded.
+  set_target_properties(snugrt_python PROPERTIES EXCLUDE_FROM_ALL ON)
   if(SNUGRT_SANITIZE STREQUAL "thread")
     set_source_files_properties(apps/server/grpc.cc TARGET_DIRECTORY snugrt_server PROPERTIES COMPILE_DEFINITIONS SNUGRT_THREAD_SANITIZER)
   endif()

@@ -10,6 +10,7 @@ import pytest
 import snugrt
 
 REPOSITORY = Path(__file__).parents[2]
+pytestmark = pytest.mark.unsanitized("it installs the plain build")
 
 OUTSIDE_PROJECT = f"""
 cmake_minimum_required(VERSION 3.24)

@@ -68,6 +68,7 @@ def test_scratch_is_within_five_percent_of_its_lower_bound(model, device):
     assert 0 < plan.lower_bound_bytes <= plan.scratch_bytes <= 1.05 * plan.lower_bound_bytes
 
 
+@pytest.mark.unsanitized("it measures the process's memory")
 @full_size
 def test_the_plan_predicts_the_peak(model, device, cli):
     arguments = ["--device", device, "--precision", "fp32", "--duration=0", "--iterations=1"]

@@ -178,6 +178,7 @@ def lets_the_gil_go(work):
     return in_time == [True]
 
 
+@pytest.mark.unsanitized("that build writes no type stub")
 def test_the_stub_describes_every_name_of_the_extension():
     package = Path(snugrt._core.__file__).parent
     assert (package / "py.typed").exists()

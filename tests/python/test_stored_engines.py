@@ -1,6 +1,7 @@
 """Engine files from earlier releases still open. Those in tests/engines must never be made again.
 
-Each is `snugrt.compile(model, target=TARGET, shapes=SHAPES, tuning_seconds=0).save(...)` of the model beside them.
+Each is `snugrt.compile(model, target=TARGET, shapes=SHAPES, precision="fp32").save(...)` of the
+model beside them.
 """
 
 from pathlib import Path

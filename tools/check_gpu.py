@@ -17,6 +17,8 @@ import snugrt
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 SANITIZER = ("compute-sanitizer", "--error-exitcode", "9", "--tool")
+USUAL = "gpu and not full_size and not whole_gpu"
+SANITIZABLE = f"{USUAL} and not unsanitized and not forks"
 TESTS_PER_PROCESS = 22
 MODELS_PER_PROCESS = 7
 
@@ -24,13 +26,13 @@ MODELS_PER_PROCESS = 7
 @dataclass(frozen=True)
 class Check:
     prefix: tuple[str, ...] = ()
-    markers: str = "gpu and not full_size and not whole_gpu"
+    markers: str = USUAL
     side_by_side: bool = True
 
 
 CHECKS = {
-    "memcheck": Check((*SANITIZER, "memcheck")),
-    "racecheck": Check((*SANITIZER, "racecheck")),
+    "memcheck": Check((*SANITIZER, "memcheck"), SANITIZABLE),
+    "racecheck": Check((*SANITIZER, "racecheck"), SANITIZABLE),
     "mma": Check(("env", "SNUGRT_CUDA_TARGET=sm_90")),
     "plain": Check(),
     "whole-gpu": Check(markers="gpu and whole_gpu", side_by_side=False),

@@ -227,10 +227,14 @@ def test_tuning_goes_on_from_what_the_cache_holds(device, write_model, tmp_path)
     if device == "cpu":
         pytest.skip("only the GPU's kernels are tuned")
     x, u, v = normal(200, 512), normal(512, 384), normal(384, 640)
+    # Enough products that one round, on sixteen cores, cannot time all of their tactics.
     path = write_model(
-        "layers (float[200, 512] x) => (float[200, 640] y) { t = MatMul(x, u)  r = Relu(t)  y = MatMul(r, v) }",
+        """layers (float[200, 512] x) => (float[200, 640] y, float[200, 896] z) {
+            t = MatMul(x, u)  r = Relu(t)  y = MatMul(r, v)  s = Relu(y)  z = MatMul(s, w)
+        }""",
         u=u,
         v=v,
+        w=normal(640, 896),
     )
     expected = np.maximum(x @ u, 0) @ v
     entries = tmp_path / "cache" / "tuning"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 
 #include "base/arithmetic.h"
@@ -18,6 +19,11 @@ constexpr int64_t even_piece(int64_t total, int64_t limit, int64_t multiple = 1)
 constexpr int64_t multiply_add(int64_t a, int64_t b, int64_t c) {
   return static_cast<int64_t>(static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b) +
                               static_cast<std::uint64_t>(c));
+}
+
+/// Wraps too: an empty tensor may have a null address and any offset.
+inline std::byte* displaced(const std::byte* start, int64_t elements, int64_t size) {
+  return reinterpret_cast<std::byte*>(multiply_add(elements, size, reinterpret_cast<std::intptr_t>(start)));
 }
 
 /// As in sym::Expr: rounds down, and gives zero for a divisor of zero.
@@ -47,8 +53,8 @@ struct Interval {
     const bool first = multiply_add(begin, step, base) >= 0;
     const bool last = multiply_add(end - 1, step, base) >= 0;
     if (first == last) return first ? *this : Interval{begin, begin};
-    if (last) return {std::clamp(-floor_div(base, step), begin, end), end};
-    return {begin, std::clamp(floor_div(base, -step) + 1, begin, end)};
+    if (last) return {std::clamp(multiply_add(floor_div(base, step), -1, 0), begin, end), end};
+    return {begin, std::clamp(multiply_add(floor_div(base, multiply_add(step, -1, 0)), 1, 1), begin, end)};
   }
 };
 

@@ -41,7 +41,7 @@ struct Invocation {
     int64_t offset = parameters[view.offset];
     [[maybe_unused]] int axis = 0;
     ((offset += index * parameters[view.strides[axis++]]), ...);
-    return buffers[view.buffer] + offset * static_cast<int64_t>(size_of(view.type()));
+    return displaced(buffers[view.buffer], offset, static_cast<int64_t>(size_of(view.type())));
   }
 };
 

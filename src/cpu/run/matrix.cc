@@ -29,7 +29,8 @@ void copy_as_floats(const Matrix& matrix, Extent extent, int64_t width, float* o
 }  // namespace
 
 Matrix Matrix::from(int64_t row, int64_t column) const {
-  return {data + (row * row_stride + column * column_stride) * float_bytes(type), type, row_stride, column_stride};
+  return {displaced(data, row * row_stride + column * column_stride, float_bytes(type)), type, row_stride,
+          column_stride};
 }
 
 Strip read_rows(const Matrix& matrix, Extent extent, float* buffer) {

@@ -9,6 +9,8 @@
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define HWY_DISABLED_TARGETS ~(HWY_AVX3 | HWY_AVX2 | HWY_BASELINE_TARGETS)
+// The baseline is scalar with every compiler: in Highway's emulated vectors, the largest of -inf is finite.
+#define HWY_BROKEN_EMU128 1
 
 namespace snugrt::cpu {
 

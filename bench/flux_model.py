@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,12 +44,19 @@ def step_inputs(device: str) -> dict[str, torch.Tensor]:
 def in_float32(model: Any, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
     """Widens one layer at a time, so that the whole depth fits."""
 
-    def convert(dtype: torch.dtype, layer: torch.nn.Module, *_: Any) -> None:
-        layer.to(dtype)
+    originals: dict[torch.Tensor, torch.Tensor] = {}
+
+    def widen(layer: torch.nn.Module, *_: Any) -> None:
+        for weight in layer.parameters(recurse=False):
+            originals[weight], weight.data = weight.data, weight.data.float()
+
+    def narrow(layer: torch.nn.Module, *_: Any) -> None:
+        # The very tensors, which an engine may share: new ones would double the model.
+        for weight in layer.parameters(recurse=False):
+            weight.data = originals.pop(weight)
 
     with contextlib.ExitStack() as hooks:
         for layer in (layer for layer in model.modules() if layer._parameters):
-            widen, narrow = (functools.partial(convert, t) for t in (torch.float32, torch.bfloat16))
             hooks.enter_context(layer.register_forward_pre_hook(widen))
             hooks.enter_context(layer.register_forward_hook(narrow))
         return model(**{name: x.float() for name, x in inputs.items()}).sample

@@ -18,7 +18,7 @@ import snugrt
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 SANITIZER = ("compute-sanitizer", "--error-exitcode", "9", "--tool")
 USUAL = "gpu and not full_size and not whole_gpu"
-SANITIZABLE = f"{USUAL} and not unsanitized and not forks"
+SANITIZABLE = f"{USUAL} and not unsanitized and not no_compute_sanitizer"
 TESTS_PER_PROCESS = 22
 MODELS_PER_PROCESS = 7
 

@@ -10,6 +10,10 @@ from stack import MIB, Stack, budget, held, in_new_process, page, start
 
 import snugrt
 
+needs_engines_freed = pytest.mark.no_compute_sanitizer(
+    "engines that Python drops stay alive under it"
+)
+
 
 @pytest.fixture
 def stack(tmp_path):
@@ -128,6 +132,7 @@ report(peak=status("VmHWM") - max(earlier_peak, start + weights),
     assert measured["left"] < 8 * MIB
 
 
+@needs_engines_freed
 def test_equal_weights_are_held_once(heavy, device):
     before = held(device)
     first = snugrt.compile(heavy.path, device, name="first")
@@ -177,6 +182,7 @@ def test_tuning_stays_within_the_budget(room, tmp_path, device):
         )
 
 
+@needs_engines_freed
 def test_a_refusal_says_what_holds_the_memory_and_leaves_the_engine_usable(stack, device):
     engine = snugrt.compile(stack.path, device, name="tenant")
     with budget(8 * MIB, device) as limit:
@@ -190,6 +196,7 @@ def test_a_refusal_says_what_holds_the_memory_and_leaves_the_engine_usable(stack
     assert "tenant (weights)" in str(refusal.value)
 
 
+@needs_engines_freed
 def test_a_load_that_cannot_fit_allocates_nothing(stack, device):
     with budget(100_000, device) as limit:
         with pytest.raises(snugrt.OutOfBudget, match=r"stack0\.onnx.*weights"):
@@ -242,6 +249,7 @@ signal.pause()
     stack.check(engine, 100_000)
 
 
+@needs_engines_freed
 def test_sleep_gives_everything_back_and_wake_the_same_bits(stack, device):
     before = held(device)
     engine = snugrt.compile(stack.path, device)
@@ -286,6 +294,7 @@ def test_an_engine_outlives_its_deleted_file(stack, device):
     stack.check(engine)
 
 
+@needs_engines_freed
 def test_a_model_twice_the_budget_streams_and_gives_the_same_bits(heavy, device):
     shapes = {"x": (5, 512)}
     x, y = heavy.check(snugrt.compile(heavy.path, device, shapes=shapes))

@@ -118,7 +118,7 @@ def test_threads_compile_and_drop_equal_models_at_once(stack, device):
     assert held(device) == before
 
 
-@pytest.mark.forks
+@pytest.mark.no_compute_sanitizer("a child that is forked without exec hangs under it")
 def test_a_forked_child_fails_clearly_and_the_parent_goes_on(stack, device):
     measured = in_new_process(
         """

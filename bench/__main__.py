@@ -107,7 +107,7 @@ def main() -> int:
     ours = list(runners.OURS) if arguments.static else ["snugrt"]
     benchmark = speed.Benchmark(arguments.device, ours, arguments.peers, jobs, arguments.duration)
     benchmark.run(workloads, arguments.pause)
-    benchmark.report()
+    benchmark.report(workloads)
     if arguments.json:
         arguments.json.write_text(
             json.dumps([*map(dataclasses.asdict, benchmark.results)], indent=1)

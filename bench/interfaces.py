@@ -13,7 +13,7 @@ import numpy as np
 
 from bench import runners
 from bench.measure import median_seconds, relative_error
-from bench.models import Arrays, parse_graph
+from bench.models import Arrays, parse_graph, shape_flags
 from bench.processes import Process, export_all, waves
 from bench.table import print_table
 from bench.workloads import WORKLOADS
@@ -23,7 +23,7 @@ SECONDS = {"cpu": 1.5, "cuda": 0.15}
 
 
 def _native_seconds(path: Path, inputs: Arrays, device: str, seconds: float, *flags: str) -> float:
-    shapes = [f"--shape={name}={'x'.join(map(str, x.shape))}" for name, x in inputs.items()]
+    shapes = shape_flags({name: x.shape for name, x in inputs.items()})
     timing = [f"--duration={seconds}", f"--warm-up={seconds / 5}", "--iterations=5", *flags]
     command = ["snugrt", "bench", str(path), "--json", f"--device={device}", *shapes, *timing]
     return json.loads(subprocess.check_output(command))["latency_ms"]["median"] / 1e3

@@ -74,6 +74,11 @@ def parse_graph(graph: str) -> Any:
     return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 20]> {graph}')
 
 
+def shape_flags(shapes: dict[str, Shape]) -> list[str]:
+    """The inputs' shapes as the `snugrt` executable takes them."""
+    return [f"--shape={name}={'x'.join(map(str, shape))}" for name, shape in shapes.items()]
+
+
 def cache_folder() -> Path:
     """Where exported models are kept: $SNUGRT_MODELS_DIR, else the XDG cache folder."""
     if chosen := os.environ.get("SNUGRT_MODELS_DIR"):

@@ -9,23 +9,21 @@ from typing import Any
 import torch
 from torch import nn
 
+from bench import exporting
 from bench.models import Model
 from bench.unet import UNet
 
 Tensors = tuple[torch.Tensor, ...]
 
 
-class Selected(nn.Module):
-    """Gives a network positional inputs and a tuple of the chosen outputs."""
+def _selecting(network: nn.Module, *keys: str) -> nn.Module:
+    """The network with a tuple for its result: the chosen outputs, or else its only one."""
 
-    def __init__(self, network: nn.Module, keys: tuple[str, ...]) -> None:
-        super().__init__()
-        self.network = network
-        self.keys = keys
+    def call(network: nn.Module, *inputs: torch.Tensor) -> Tensors:
+        result = network(*inputs)
+        return tuple(result[key] for key in keys) if keys else (result,)
 
-    def forward(self, *inputs: torch.Tensor) -> Tensors:
-        result = self.network(*inputs)
-        return tuple(result[key] for key in self.keys) if self.keys else (result,)
+    return exporting.Wrapper(network, call)
 
 
 TINY_TRANSFORMER = {
@@ -46,27 +44,23 @@ def _resnet50(model: Model) -> nn.Module:
 
         weights = hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")
         network.load_state_dict(load_file(weights))
-    return Selected(network, ())
+    return _selecting(network)
 
 
-def _transformer(model: Model, kind: Any, hub_name: str, **config: int) -> Any:
-    if model.pretrained:
-        return kind.from_pretrained(hub_name)
-    return kind(kind.config_class(**config, **(TINY_TRANSFORMER if model.tiny else {})))
+def _transformer(model: Model, kind: str, hub_name: str, **config: int) -> nn.Module:
+    sizes = config | (TINY_TRANSFORMER if model.tiny else {})
+    return exporting.transformer(kind, hub_name, None if model.pretrained else sizes)
 
 
 def _bert(model: Model) -> nn.Module:
-    from transformers import BertModel
-
-    network = _transformer(model, BertModel, "google-bert/bert-base-uncased")
-    return Selected(network, ("last_hidden_state", "pooler_output"))
+    network = _transformer(model, "BertModel", "google-bert/bert-base-uncased")
+    return _selecting(network, "last_hidden_state", "pooler_output")
 
 
 def _vit(model: Model) -> nn.Module:
-    from transformers import ViTForImageClassification as ViT
-
-    config = {"num_labels": 1000, "image_size": model.shape[-1]}
-    return Selected(_transformer(model, ViT, "google/vit-base-patch16-224", **config), ("logits",))
+    kind, hub_name = "ViTForImageClassification", "google/vit-base-patch16-224"
+    network = _transformer(model, kind, hub_name, num_labels=1000, image_size=model.shape[-1])
+    return _selecting(network, "logits")
 
 
 def drop_empty_masks() -> None:
@@ -83,20 +77,20 @@ def drop_empty_masks() -> None:
 def _segmentation(name: str) -> nn.Module:
     from torchvision.models import get_model
 
-    return Selected(get_model(name, weights=None, weights_backbone=None), ("out",))
+    return _selecting(get_model(name, weights=None, weights_backbone=None), "out")
 
 
 def _classifier(name: str, **options: bool) -> nn.Module:
     from torchvision.models import get_model
 
-    return Selected(get_model(name, **options), ())
+    return _selecting(get_model(name, **options))
 
 
 def _roberta(_: Model) -> nn.Module:
     from transformers import RobertaModel
 
     config: Any = RobertaModel.config_class
-    return Selected(RobertaModel(config(max_position_embeddings=514)), ("last_hidden_state",))
+    return _selecting(RobertaModel(config(max_position_embeddings=514)), "last_hidden_state")
 
 
 def _whisper(_: Model) -> nn.Module:
@@ -104,7 +98,7 @@ def _whisper(_: Model) -> nn.Module:
 
     config: Any = WhisperEncoder.config_class
     base = config(d_model=512, encoder_layers=6, encoder_attention_heads=8, encoder_ffn_dim=2048)
-    return Selected(WhisperEncoder(base), ("last_hidden_state",))
+    return _selecting(WhisperEncoder(base), "last_hidden_state")
 
 
 ARCHITECTURES: dict[str, Callable[[Model], nn.Module]] = {
@@ -114,7 +108,7 @@ ARCHITECTURES: dict[str, Callable[[Model], nn.Module]] = {
     "lraspp": lambda _: _segmentation("lraspp_mobilenet_v3_large"),
     "deeplabv3": lambda _: _segmentation("deeplabv3_resnet50"),
     "convnext": lambda _: _classifier("convnext_tiny"),
-    "unet": lambda _: Selected(UNet(), ()),
+    "unet": lambda _: _selecting(UNet()),
     "roberta": _roberta,
     "whisper": _whisper,
     "efficientnet": lambda _: _classifier("efficientnet_b0"),
@@ -167,18 +161,8 @@ def build(model: Model) -> nn.Module:
 def export(model: Model, path: Path) -> None:
     """Writes the model as one ONNX file, with PyTorch's default exporter."""
     signature = model.signature
-    network = build(model)
+    network = build(model).half() if model.half else build(model)
     # The exporter would take a batch of 1 for a constant.
-    shape = (2, *model.shape[1:])
-    example = tuple(torch.from_numpy(array) for array in model.inputs(shape).values())
-    axes = dict(enumerate(signature.dynamic_axes))
-    torch.onnx.export(
-        network.half() if model.half else network,
-        example,
-        path,
-        input_names=signature.inputs,
-        output_names=signature.outputs,
-        dynamic_shapes=((axes,) * len(example),),
-        external_data=False,
-        verbose=False,
-    )
+    inputs = model.inputs((2, *model.shape[1:]))
+    axes = {name: dict(enumerate(signature.dynamic_axes)) for name in inputs}
+    exporting.export(network, inputs, path, axes, dynamo=True, outputs=signature.outputs)

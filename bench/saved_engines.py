@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from bench.models import shape_flags
 from bench.processes import export_all
 from bench.table import print_table
 from bench.workloads import WORKLOADS, Workload
@@ -20,8 +21,7 @@ CUDA_LIBRARY = re.compile(r"/(lib(?:cu|nv|nccl)[\w-]*)\.so")
 
 
 def _command(verb: str, file: Path, workload: Workload, device: str) -> list[str]:
-    shape = "x".join(map(str, workload.shape))
-    shapes = [f"--shape={name}={shape}" for name in workload.model.signature.inputs]
+    shapes = shape_flags(dict.fromkeys(workload.model.signature.inputs, workload.shape))
     return ["snugrt", verb, str(file), "--json", "--no-cache", f"--device={device}", *shapes]
 
 

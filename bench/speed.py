@@ -63,12 +63,10 @@ class Benchmark:
     ) -> None:
         self.device, self.ours, self.peers = device, ours, peers
         self.jobs, self.duration = jobs, duration
-        self.workloads: list[Workload] = []
         self.results: list[Result] = []
         self.failures: list[str] = []
 
     def run(self, workloads: list[Workload], pause: bool = False) -> None:
-        self.workloads += workloads
         export_all([workload.model for workload in workloads], self.jobs)
         for wave in waves(workloads, max(1, self.jobs // max(1, len(self.peers)))):
             # SnugRT's builds use many cores each, so few of them share the machine.
@@ -114,9 +112,9 @@ class Benchmark:
         figures = build_seconds, seconds * 1e3, error, growth.resident, growth.device
         self.results.append(Result(workload.name, name, *figures))
 
-    def report(self) -> None:
+    def report(self, workloads: list[Workload]) -> None:
         rows, speedups = [], defaultdict(list)
-        for workload in self.workloads:
+        for workload in workloads:
             results = [result for result in self.results if result.workload == workload.name]
             peers = [result.milliseconds for result in results if result.runner in self.peers]
             for result in results:

@@ -7,8 +7,6 @@ download.
 from __future__ import annotations
 
 import tempfile
-import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +15,8 @@ from torch import nn
 from torchvision.models.resnet import Bottleneck, ResNet
 from torchvision.ops import nms
 
+from bench.exporting import Wrapper, export, transformer
 from bench.models import Arrays, Model
-
-Axes = dict[str, dict[int, str]]
 
 SMALL_ENCODER = {
     "hidden_size": 64,
@@ -34,38 +31,6 @@ SMALL_TRANSFORMER = {"d_model": 64} | {
 }
 
 
-class Wrapper(nn.Module):
-    def __init__(self, network: nn.Module, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.network, self.function = network, function
-
-    def forward(self, *inputs: Any) -> Any:
-        return self.function(self.network, *inputs)
-
-
-def export(network: nn.Module, inputs: Arrays, path: Path, axes: Axes, *, dynamo: bool) -> None:
-    """With PyTorch's present exporter, or else its older one that traces with TorchScript."""
-    if dynamo:
-        shapes = tuple(dict.fromkeys(axes.get(n, {}), torch.export.Dim.DYNAMIC) for n in inputs)
-        options = {"dynamic_shapes": (shapes,), "external_data": False, "verbose": False}
-    else:
-        options = {"dynamic_axes": axes, "opset_version": 17}
-    example = tuple(map(torch.from_numpy, inputs.values()))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        network = network.eval().requires_grad_(False)
-        torch.onnx.export(network, example, path, input_names=[*inputs], dynamo=dynamo, **options)
-
-
-def _transformer(kind: str, name: str, small: dict[str, Any] | None) -> nn.Module:
-    import transformers
-
-    model_class = getattr(transformers, kind)
-    if small is None:
-        return model_class.from_pretrained(name)
-    return model_class(model_class.config_class(**small))
-
-
 def _download(repository: str, file: str, path: Path) -> None:
     from huggingface_hub import hf_hub_download
 
@@ -73,7 +38,7 @@ def _download(repository: str, file: str, path: Path) -> None:
 
 
 def whisper_encoder(path: Path, inputs: Arrays, small: bool) -> None:
-    whisper = _transformer(
+    whisper = transformer(
         "WhisperModel", "openai/whisper-tiny", SMALL_TRANSFORMER if small else None
     )
     export(Wrapper(whisper.encoder, lambda f, x: f(x)[0]), inputs, path, {}, dynamo=True)
@@ -90,7 +55,7 @@ def piper(path: Path, inputs: Arrays, small: bool) -> None:
 
 def gpt2(path: Path, inputs: Arrays, small: bool) -> None:
     sizes = {"n_embd": 64, "n_layer": 2, "n_head": 4} if small else None
-    gpt = _transformer("GPT2LMHeadModel", "openai-community/gpt2", sizes)
+    gpt = transformer("GPT2LMHeadModel", "openai-community/gpt2", sizes)
     network = Wrapper(gpt, lambda f, ids, mask: f(ids, attention_mask=mask, use_cache=False).logits)
     axes = {name: {0: "batch", 1: "length"} for name in inputs}
     export(network, inputs, path, axes, dynamo=True)
@@ -99,20 +64,20 @@ def gpt2(path: Path, inputs: Arrays, small: bool) -> None:
 def detr(path: Path, inputs: Arrays, small: bool) -> None:
     backbone = {"model_type": "resnet", "depths": [1, 1], "hidden_sizes": [32, 64]}
     sizes = SMALL_TRANSFORMER | {"backbone_config": backbone} if small else None
-    detector = _transformer("DetrForObjectDetection", "facebook/detr-resnet-50", sizes)
+    detector = transformer("DetrForObjectDetection", "facebook/detr-resnet-50", sizes)
     network = Wrapper(detector, lambda f, x: f(x)[:2])
     export(network, inputs, path, {"image": {2: "height", 3: "width"}}, dynamo=False)
 
 
 def wav2vec2(path: Path, inputs: Arrays, small: bool) -> None:
     sizes = SMALL_ENCODER | {"conv_dim": [32] * 7} if small else None
-    recogniser = _transformer("Wav2Vec2ForCTC", "facebook/wav2vec2-base-960h", sizes)
+    recogniser = transformer("Wav2Vec2ForCTC", "facebook/wav2vec2-base-960h", sizes)
     network = Wrapper(recogniser, lambda f, x: f(x).logits)
     export(network, inputs, path, {"audio": {0: "batch", 1: "samples"}}, dynamo=False)
 
 
 def dinov2(path: Path, inputs: Arrays, small: bool) -> None:
-    dino = _transformer("Dinov2Model", "facebook/dinov2-small", SMALL_ENCODER if small else None)
+    dino = transformer("Dinov2Model", "facebook/dinov2-small", SMALL_ENCODER if small else None)
     axes = {"image": {0: "batch", 2: "height", 3: "width"}}
     export(Wrapper(dino, lambda f, x: f(x)[:2]), inputs, path, axes, dynamo=True)
 

@@ -8,7 +8,7 @@ import pytest
 
 import snugrt
 from bench.measure import relative_error
-from bench.models import SIGNATURES, Model
+from bench.models import SIGNATURES, Model, shape_flags
 from bench.runners import onnxruntime_session
 
 TOLERANCE = 1e-4
@@ -72,8 +72,7 @@ def test_scratch_is_within_five_percent_of_its_lower_bound(model, device):
 @full_size
 def test_the_plan_predicts_the_peak(model, device, cli):
     arguments = ["--device", device, "--precision", "fp32", "--duration=0", "--iterations=1"]
-    shape = "x".join(map(str, model.shape))
-    arguments += [f"--shape={name}={shape}" for name in model.signature.inputs]
+    arguments += shape_flags(dict.fromkeys(model.signature.inputs, model.shape))
     report = cli.json("bench", model.onnx(), "--warm-up=0", *arguments)
     planned = pytest.approx(report["planned_peak_bytes"], rel=0.02, abs=8 << 20)
     assert report["ledger_peak_bytes"] == planned

@@ -37,14 +37,14 @@ def test_sizes_that_follow_from_others_do_not_stop_fusion(name, layers):
 def test_flan_t5_in_fp16_stays_close_or_fails_naming_the_node(device, tmp_path):
     import transformers
 
-    from bench import zoo_files
+    from bench import exporting
 
     name, path = "google/flan-t5-base", tmp_path / "encoder.onnx"
     text = "Translate English to German: The house is wonderful."
     inputs = {"ids": np.array([transformers.AutoTokenizer.from_pretrained(name)(text).input_ids])}
     encoder = transformers.T5EncoderModel.from_pretrained(name)
-    zoo_files.export(
-        zoo_files.Wrapper(encoder, lambda f, x: f(x)[0]), inputs, path, {}, dynamo=False
+    exporting.export(
+        exporting.Wrapper(encoder, lambda f, x: f(x)[0]), inputs, path, {}, dynamo=False
     )
     exact = snugrt.compile(path, device, precision="fp32").run(inputs).values()
     try:

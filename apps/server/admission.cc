@@ -25,6 +25,7 @@ void Admission::Ticket::claim(std::int64_t bytes) {
     refuse(Status::Unavailable, "the server is overloaded: other requests hold {} of the {} allowed",
            format_bytes(others), format_bytes(admission_.limit_bytes_));
   }
+  admission_.load_.claims += bytes > 0 ? 1 : 0;
   admission_.load_.bytes = others + bytes;
   bytes_ = bytes;
 }

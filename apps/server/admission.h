@@ -31,6 +31,7 @@ class Admission {
     std::int64_t requests = 0;
     std::int64_t bytes = 0;
     std::int64_t refusals = 0;
+    std::int64_t claims = 0;  ///< How often memory has been granted.
     bool draining = false;
   };
 

@@ -34,7 +34,7 @@ class Exchange final : public HttpExchange, public std::enable_shared_from_this<
     try {
       if (path != "/v2/health/live") ticket_.emplace(service_.admission);
       check_request_size(length, service_.options);
-      body_.reserve(length);
+      body_.reserve(length + kJsonPadding);
     } catch (const std::exception&) {
       refuse_body();
       // Most clients read nothing until they have sent all, so a body is taken and dropped, within reason.

@@ -1,9 +1,9 @@
 #include "json.h"
 
+#include <fmt/compile.h>
 #include <simdjson.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <limits>
 
@@ -30,8 +30,10 @@ std::string text_of(Member member, const char* what) {
 
 bool is_given(Member member) { return member.error() == simdjson::SUCCESS && !member.is_null(); }
 
-object parse(simdjson::dom::parser& parser, std::string_view json) {
-  const Member root = parser.parse(json.data(), json.size());
+/// `spare` bytes may be read past the end.
+object parse(simdjson::dom::parser& parser, std::string_view json, std::size_t spare = 0) {
+  static_assert(kJsonPadding >= simdjson::SIMDJSON_PADDING);
+  const Member root = parser.parse(json.data(), json.size(), /*realloc_if_needed=*/spare < kJsonPadding);
   require(root.error() == simdjson::SUCCESS, "the request is not JSON: {}", simdjson::error_message(root.error()));
   return get<object>(root, "the request", "an object");
 }
@@ -123,7 +125,7 @@ char* write_value(char* to, T value) {
   if constexpr (std::is_same_v<T, bool>) {
     return write(value ? "true" : "false");
   } else {
-    if (std::isfinite(value)) return std::to_chars(to, to + kLongestValue, value).ptr;
+    if (std::isfinite(value)) return fmt::format_to(to, FMT_COMPILE("{}"), value);
     return write(std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity");  // As Python's parsers read them.
   }
 }
@@ -154,7 +156,7 @@ std::string left_open(const Record& record) {
 
 InferRequest read_infer(const std::shared_ptr<const std::string>& body, std::size_t json_bytes, AnswerFormat& format) {
   simdjson::dom::parser parser;
-  const object root = parse(parser, std::string_view(*body).substr(0, json_bytes));
+  const object root = parse(parser, std::string_view(*body).substr(0, json_bytes), body->capacity() - json_bytes);
   InferRequest request;
   if (is_given(root["id"])) format.id = text_of(root["id"], "'id'");
   for_each_parameter(root, [&](std::string_view key, Member value) {

@@ -18,6 +18,9 @@ struct AnswerFormat {
 /// The most memory that reading takes for each byte of JSON, tensors included.
 inline constexpr std::int64_t kBytesForJson = 16;
 
+/// A body with this much spare capacity is read in place.
+inline constexpr std::size_t kJsonPadding = 64;
+
 /// The first `json_bytes` of the body are JSON. Binary inputs follow, and are used in place.
 InferRequest read_infer(const std::shared_ptr<const std::string>& body, std::size_t json_bytes, AnswerFormat& format);
 /// Writes to `body`, and returns how much of it is JSON, if binary outputs follow.

@@ -21,8 +21,8 @@ void prepare_process() {
   // With an arena for each of many threads, freed requests would pile up where no other thread can use them.
   mallopt(M_ARENA_MAX, 1);
   // Fresh pages for each large request and answer cost more than its copies. look_after returns these.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 128 << 20);
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
@@ -54,13 +54,13 @@ void announce(const Options& options, const Listener& http, const Listener& grpc
 
 void look_after(Service& service) {
   constexpr auto kIdleTime = 10s;
-  std::int64_t answered = 0;
+  std::int64_t work_done = 0;
   auto trim_at = Clock::time_point::max();
   for (; !stop_asked; std::this_thread::sleep_for(50ms)) {
     service.watchdog.expire_overdue();
-    std::int64_t count = 0;
+    std::int64_t count = service.admission.load().claims;
     service.repository.for_each_model({}, [&](const Model& model) { count += model.statistics().runs; });
-    if (std::exchange(answered, count) != count) trim_at = Clock::now() + kIdleTime;
+    if (std::exchange(work_done, count) != count) trim_at = Clock::now() + kIdleTime;
     if (Clock::now() > trim_at) {
       trim(service.options.compile.device);
       trim("cpu");

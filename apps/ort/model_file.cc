@@ -95,7 +95,9 @@ ModelFile::Folder::~Folder() {
 }
 
 ModelFile::ModelFile(Ort::ConstGraph graph, const Part& part, Weights weights)
-    : weights_(weights), data_(folder_.path / kDataFile, std::ios::binary) {
+    : model_folder_(std::filesystem::path(graph.GetModelPath()).parent_path()),
+      weights_(weights),
+      data_(folder_.path / kDataFile, std::ios::binary) {
   Message model;
   model.add(kIrVersion, graph.GetOnnxIRVersion()).add(kGraph, graph_message(part, constants_read_by(part.nodes), {}));
   for (const auto& [domain, version] : graph.GetOperatorSets()) {
@@ -118,7 +120,7 @@ std::string ModelFile::graph_message(const Part& part, const Values& initializer
   for (const Ort::ConstValueInfo& initializer : initializers) {
     Ort::ConstValue tensor;
     Ort::ThrowOnError(initializer.GetInitializer(tensor));
-    graph.add(kInitializer, tensor_message(initializer.GetName(), tensor));
+    graph.add(kInitializer, tensor_message(initializer.GetName(), tensor, link_to(initializer)));
   }
   for (const Ort::ConstValueInfo& input : part.inputs) graph.add(kGraphInput, value_message(input));
   for (const Ort::ConstValueInfo& output : part.outputs) graph.add(kGraphOutput, value_message(output));
@@ -173,7 +175,8 @@ std::string ModelFile::attribute_message(Ort::ConstOpAttr attribute) {
   return message.text();
 }
 
-std::string ModelFile::tensor_message(const std::string& name, Ort::ConstValue tensor) {
+std::string ModelFile::tensor_message(const std::string& name, Ort::ConstValue tensor,
+                                      const std::optional<Place>& stored) {
   const Ort::TensorTypeAndShapeInfo type = tensor.GetTensorTypeAndShapeInfo();
   Message message;
   message.add(kTensorName, name).add(kDataType, std::int64_t{type.GetElementType()});
@@ -183,12 +186,28 @@ std::string ModelFile::tensor_message(const std::string& name, Ort::ConstValue t
   const std::string_view bytes(static_cast<const char*>(tensor.GetTensorRawData()), tensor.GetTensorSizeInBytes());
   if (bytes.empty()) return message.text();
   if (bytes.size() <= kLargestInlineBytes) return message.add(kRawData, bytes).text();
-  if (weights_ == Weights::Real) data_.seekp(static_cast<std::streamoff>(data_bytes_)) << bytes;
+  const Place place = stored ? *stored : append(bytes);
   message.add(kDataLocation, std::int64_t{1});
-  message.add(kExternalData, Message().add(1, "location").add(2, kDataFile).text());
-  message.add(kExternalData, Message().add(1, "offset").add(2, std::to_string(data_bytes_)).text());
-  data_bytes_ += (bytes.size() + kDataAlignment - 1) / kDataAlignment * kDataAlignment;
+  message.add(kExternalData, Message().add(1, "location").add(2, place.file).text());
+  message.add(kExternalData, Message().add(1, "offset").add(2, std::to_string(place.offset)).text());
   return message.text();
+}
+
+std::optional<ModelFile::Place> ModelFile::link_to(Ort::ConstValueInfo initializer) {
+  Ort::ExternalInitializerInfo stored(nullptr);
+  Ort::ThrowOnError(initializer.GetExternalInitializerInfo(stored));
+  if (!stored) return std::nullopt;
+  const std::filesystem::path target = std::filesystem::absolute(model_folder_ / stored.GetFilePath());
+  const auto [link, is_new] = links_.try_emplace(target, fmt::format("link{}", links_.size()));
+  if (is_new) std::filesystem::create_symlink(target, folder_.path / link->second);
+  return Place{link->second, static_cast<std::size_t>(stored.GetFileOffset())};
+}
+
+ModelFile::Place ModelFile::append(std::string_view bytes) {
+  const std::size_t offset = data_bytes_;
+  if (weights_ == Weights::Real) data_.seekp(static_cast<std::streamoff>(offset)) << bytes;
+  data_bytes_ += (bytes.size() + kDataAlignment - 1) / kDataAlignment * kDataAlignment;
+  return {kDataFile, offset};
 }
 
 }  // namespace snugrt::ort

@@ -44,13 +44,24 @@ class ModelFile {
     std::filesystem::path path;
   };
 
+  struct Place {
+    std::string file;  ///< In the folder.
+    std::size_t offset;
+  };
+
   // Each returns a protobuf message. `outermost` is null for the part itself.
   std::string graph_message(const Part& part, const Values& initializers, Ort::ConstNode outermost);
   std::string node_message(Ort::ConstNode node, Ort::ConstNode outermost);
   std::string attribute_message(Ort::ConstOpAttr attribute);
-  std::string tensor_message(const std::string& name, Ort::ConstValue tensor);
+  std::string tensor_message(const std::string& name, Ort::ConstValue tensor, const std::optional<Place>& stored = {});
+
+  /// Where an initializer lies among the model's own external data, if it does.
+  std::optional<Place> link_to(Ort::ConstValueInfo initializer);
+  Place append(std::string_view bytes);
 
   Folder folder_;
+  std::filesystem::path model_folder_;
+  std::map<std::filesystem::path, std::string> links_;  ///< By their targets.
   Weights weights_;
   std::ofstream data_;
   std::size_t data_bytes_ = 0;

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import snugrt._core as _core
+
+_SPINNING = "session.intra_op.allow_spinning"
 
 
 def library_path() -> str:
@@ -25,6 +28,12 @@ def _offered_devices() -> dict[str, Any]:
     return {d.ep_metadata["device"]: d for d in devices if d.ep_name == provider_name()}
 
 
+def _as_text(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ",".join(f"{name}:{'x'.join(map(str, shape))}" for name, shape in value.items())
+    return str(value)
+
+
 def add_provider(session_options: Any, device: str = "auto", **options: object) -> None:
     """Adds the provider to an `onnxruntime.SessionOptions`, registering the plugin if need be.
 
@@ -40,7 +49,12 @@ def add_provider(session_options: Any, device: str = "auto", **options: object) 
     chosen = offered.get({"auto": next(iter(offered)), "cuda": "cuda:0"}.get(device, device))
     if chosen is None:
         raise _core.Error(f"cannot use device {device!r}; the choices are {', '.join(offered)}")
-    session_options.add_provider_for_devices([chosen], {k: str(v) for k, v in options.items()})
+    try:
+        session_options.get_session_config_entry(_SPINNING)
+    except RuntimeError:  # Not set. ONNX Runtime's idle threads would take the cores from SnugRT's.
+        session_options.add_session_config_entry(_SPINNING, "0")
+    texts = {name: _as_text(value) for name, value in options.items() if value is not None}
+    session_options.add_provider_for_devices([chosen], texts)
 
 
 def session(

@@ -1,7 +1,9 @@
 """The ONNX Runtime plugin, in the stock wheel, against ONNX Runtime's own kernels."""
 
 import gc
+import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -171,6 +173,35 @@ def test_sessions_share_the_ledger_and_leave_nothing(perceptron, device, tmp_pat
     assert used() == before
 
 
+def test_external_data_is_read_in_place(write_model, device, tmp_path, monkeypatch):
+    """ONNX Runtime folds the scale into the filter, so that one must not come from the file."""
+    random = np.random.default_rng(0)
+    path = write_model(
+        """net (float[1, 64, 3, 96] x) => (float[1, 64, 1, 80] y) {
+            a = Conv(x, filter)  b = Mul(a, scale)  c = MatMul(b, up)  y = MatMul(c, down)
+        }""",
+        filter=random.standard_normal((64, 64, 3, 1), np.float32),
+        scale=random.standard_normal((64, 1, 1), np.float32),
+        up=random.standard_normal((96, 128), np.float32),
+        down=random.standard_normal((128, 80), np.float32),
+    )
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="net.data")
+    monkeypatch.chdir(tmp_path)
+    session = open_session(path.name, device)
+    written = re.findall(r"(\w+)-(\w+) .*/snugrt-\w+/weights", Path("/proc/self/maps").read_text())
+    assert 64 * 64 * 3 * 4 in [int(end, 16) - int(start, 16) for start, end in written]
+    assert_matches(session, path, {"x": random.standard_normal((1, 64, 3, 96), np.float32)})
+
+
+@pytest.mark.parametrize("chosen", [None, "1"])
+def test_onnx_runtimes_threads_do_not_spin_unless_asked_to(chosen):
+    settings, entry = onnxruntime.SessionOptions(), "session.intra_op.allow_spinning"
+    if chosen:
+        settings.add_session_config_entry(entry, chosen)
+    snugrt.ort.add_provider(settings, "cpu")
+    assert settings.get_session_config_entry(entry) == (chosen or "0")
+
+
 def test_takes_the_tensorrt_providers_options(perceptron, device, tmp_path, capfd):
     options = {
         "trt_fp16_enable": True,
@@ -204,6 +235,7 @@ def test_takes_the_tensorrt_providers_options(perceptron, device, tmp_path, capf
         ({"trt_fp16_enable": "yes"}, "'yes' is neither"),
         ({"trt_int8_enable": True}, "Q/DQ"),
         ({"shapes": "z:1x16"}, "'z'.*no such input"),
+        ({"shapes": {"x": (1, 17)}, "precision": None}, r"\[1, 17\]"),
         ({"shapes": "x:1xx"}, "'shapes'"),
         ({"precision": "fp17"}, "fp17"),
         ({"device_id": 99}, "cuda:99"),

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "../common/elements.h"
@@ -10,6 +11,8 @@
 #include "files.h"
 #include "inputs.h"
 #include "profile.h"
+#include "shown_progress.h"
+#include "snugrt/files.h"
 #include "snugrt/memory.h"
 
 namespace snugrt::cli {
@@ -18,10 +21,12 @@ namespace {
 /// Whatever --loadEngine names must be an engine of ours; most likely it is TensorRT's.
 Engine load_engine(const Arguments& arguments) {
   try {
+    const ShownProgress progress;
     return load(arguments.model, arguments.options);
   } catch (const OutOfBudget&) {
     throw;
   } catch (const Error& error) {
+    if (std::error_code missing; !std::filesystem::exists(arguments.model, missing)) throw;
     throw Error(fmt::format("{}\nA TensorRT plan cannot be loaded: rebuild it with --onnx=MODEL --saveEngine=FILE",
                             error.what()));
   }
@@ -31,10 +36,10 @@ NamedTensors read_raw_inputs(const Engine& engine, const ExecOptions& options, c
   NamedTensors inputs;
   for (const auto& [name, path] : options.pairs("loadInputs")) {
     const DType dtype = find_input(engine, name).dtype;
-    const auto contents = std::make_shared<std::string>(read_file(path));
-    const Tensor input(contents->data(), dtype, shapes.at(name), {}, contents);
-    if (input.bytes() != std::ssize(*contents)) {
-      throw Error(fmt::format("{} has {} bytes, but '{}' as {} {} has {}", path, contents->size(), name, name_of(dtype),
+    const Tensor file = read_file(path);
+    const Tensor input(file.data(), dtype, shapes.at(name), {}, file.owner());
+    if (input.bytes() != file.bytes()) {
+      throw Error(fmt::format("{} has {} bytes, but '{}' as {} {} has {}", path, file.bytes(), name, name_of(dtype),
                               format_shape(input.shape()), input.bytes()));
     }
     inputs.emplace_back(name, input);

@@ -2,11 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <cerrno>
-#include <cstdio>
-#include <cstring>
 #include <filesystem>
-#include <memory>
 
 #include "shown_progress.h"
 #include "signals.h"
@@ -14,12 +10,6 @@
 
 namespace snugrt::cli {
 namespace {
-
-using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
-
-[[noreturn]] void fail_to_read(const std::string& path) {
-  throw Error(fmt::format("cannot read {}: {}", path, std::strerror(errno)));
-}
 
 /// Ctrl-C waits for the next report of progress, and then unwinds, which removes the unfinished file.
 void write_interruptibly(const std::function<void()>& write) {
@@ -33,17 +23,6 @@ void write_interruptibly(const std::function<void()>& write) {
 }
 
 }  // namespace
-
-std::string read_file(const std::string& path) {
-  const File file(std::fopen(path.c_str(), "rb"), std::fclose);
-  if (!file) fail_to_read(path);
-  std::string contents;
-  if (std::filesystem::is_regular_file(path)) contents.reserve(std::filesystem::file_size(path));
-  char block[1 << 16];
-  while (const std::size_t count = std::fread(block, 1, sizeof block, file.get())) contents.append(block, count);
-  if (std::ferror(file.get())) fail_to_read(path);
-  return contents;
-}
 
 void write_file(const std::string& path, std::initializer_list<std::string_view> pieces) {
   write_interruptibly([&] { replace_file(path, pieces); });

@@ -8,8 +8,6 @@
 
 namespace snugrt::cli {
 
-std::string read_file(const std::string& path);
-
 // These show progress. Ctrl-C stops each at once, and leaves no unfinished file.
 void write_file(const std::string& path, std::initializer_list<std::string_view> pieces);
 Engine open_model(const std::string& path, const CompileOptions& options);

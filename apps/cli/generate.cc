@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <iterator>
 #include <nlohmann/json.hpp>
 #include <sstream>
@@ -71,6 +72,9 @@ void print_as_it_comes(const Generation& generation, const Tokenizer* tokenizer)
 
 ExitStatus generate_command(const Arguments& arguments) {
   configured({}, arguments);  // A mistake should not have to wait for the model.
+  if (std::error_code missing; !std::filesystem::exists(arguments.model, missing)) {
+    throw Error(fmt::format("there is no folder '{}'; a model on the hub must be downloaded first", arguments.model));
+  }
   std::vector<Tokens> prompts;
   if (arguments.ids) std::ranges::transform(arguments.prompts, std::back_inserter(prompts), parse_ids);
   // The model comes first: a wrong folder or architecture is a likelier cause than a missing tokenizer.

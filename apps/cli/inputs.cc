@@ -9,6 +9,7 @@
 
 #include "../common/shapes.h"
 #include "npy.h"
+#include "output.h"
 #include "snugrt/memory.h"
 
 namespace snugrt::cli {
@@ -121,7 +122,13 @@ Shapes complete_shapes(const Engine& engine, Shapes given) {
 }
 
 std::vector<Tensor> complete_inputs(const Engine& engine, NamedTensors given, Shapes shapes, DeviceId device) {
-  for (const auto& [name, tensor] : given) shapes[name] = tensor.shape();
+  for (const auto& [name, tensor] : given) {
+    const Extents& asked = shapes.try_emplace(name, tensor.shape()).first->second;
+    if (asked != tensor.shape()) {
+      throw UsageError(fmt::format("--shape gives '{}' as {}, but its file holds {}", name, format_shape(asked),
+                                   format_shape(tensor.shape())));
+    }
+  }
   shapes = complete_shapes(engine, std::move(shapes));
   engine.plan(shapes);  // Refuses a wrong shape before any memory is spent on it.
   for (const PortInfo& port : engine.inputs()) {

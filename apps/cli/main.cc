@@ -49,6 +49,25 @@ CLI::Validator parsed_by(Result (*parse)(std::string_view)) {
   return {objection, ""};
 }
 
+template <typename Number>
+CLI::Validator within(Number least, Number most) {
+  const auto objection = [=](std::string& text) -> std::string {
+    if (CLI::Range(least, most)(text).empty()) return "";
+    return fmt::format("'{}' is not a {}number from {} to {}", text, std::is_integral_v<Number> ? "whole " : "", least,
+                       most);
+  };
+  return {objection, ""};
+}
+
+/// `help run` means `run --help`. CLI11 takes the words last first.
+std::vector<std::string> words_to_parse(std::vector<std::string> words) {
+  if (!words.empty() && words[0] == "help") {
+    words.erase(words.begin());
+    words.emplace_back("--help");
+  }
+  return {words.rbegin(), words.rend()};
+}
+
 class Grammar {
  public:
   Grammar() {
@@ -68,7 +87,7 @@ class Grammar {
 
   ExitStatus execute(int count, char** words) {
     try {
-      app_.parse(count, words);
+      app_.parse(words_to_parse({words + 1, words + count}));
       const ExitStatus status = command_(arguments_);
       if (std::fflush(stdout) != 0) throw Error(fmt::format("cannot print the result: {}", std::strerror(errno)));
       return status;
@@ -97,8 +116,11 @@ class Grammar {
 
   std::string explain(const CLI::ParseError& error) const {
     const std::vector<CLI::App*> chosen = app_.get_subcommands();
-    if (!chosen.empty()) return fmt::format("{}\nSee `snugrt {} --help`.", error.what(), chosen[0]->get_name());
-    const std::vector<std::string> words = app_.remaining();
+    const CLI::App& last = chosen.empty() ? app_ : *chosen[0];
+    if (last.get_require_subcommand_min() <= last.get_subcommands().size()) {
+      return fmt::format("{}\nSee `snugrt {} --help`.", error.what(), last.get_name());
+    }
+    const std::vector<std::string> words = last.remaining();
     return fmt::format("{}\n\n{}", words.empty() ? "choose a command" : "'" + words[0] + "' is not a command",
                        app_.help());
   }
@@ -137,7 +159,7 @@ class Grammar {
     add_repeatable(command, "--shape", arguments_.shapes, "NAME=1x3x8", "An input's shape; repeatable");
     command.add_option("--tune", options.tuning_seconds, "Time for trying kernels on the GPU")
         ->type_name("SECONDS")
-        ->check(CLI::Range(0.0, 1e6).description(""));
+        ->check(within(0.0, 1e6));
     command
         .add_option_function<std::string>(
             "--resident-weights",
@@ -210,16 +232,16 @@ class Grammar {
     add_model(bench);
     add_inputs(bench);
     bench.add_option("--duration", timing.seconds, "The least seconds to time for")
-        ->check(CLI::Range(0.0, 1e6).description(""))
+        ->check(within(0.0, 1e6))
         ->capture_default_str();
     bench.add_option("--iterations", timing.iterations, "The least runs to time")
-        ->check(CLI::Range(1, 1 << 30).description(""))
+        ->check(within(1, 1 << 30))
         ->capture_default_str();
     bench.add_option("--warm-up", timing.warm_up_seconds, "Seconds of runs that are not timed")
-        ->check(CLI::Range(0.0, 1e6).description(""))
+        ->check(within(0.0, 1e6))
         ->capture_default_str();
     bench.add_option("--threads", timing.threads, "Callers that run the engine at once")
-        ->check(CLI::Range(1, 1024).description(""))
+        ->check(within(1, 1024))
         ->capture_default_str();
     bench.add_flag("--host-io", arguments_.host_io, "Count the copies to and from a GPU");
     bench.add_flag("--profile", arguments_.profile, "Show each kernel's time against its floor");
@@ -284,7 +306,7 @@ class Grammar {
                                   "serve models/ --http-port 8000 --budget 8GiB",
                                   [this](const Arguments& arguments) { return serve_command(arguments, server_); });
     const auto add_number = [&](const char* name, auto& value, auto least, auto most, const char* help) {
-      serve.add_option(name, value, help)->check(CLI::Range(least, most).description(""))->capture_default_str();
+      serve.add_option(name, value, help)->check(within(least, most))->capture_default_str();
     };
     const auto add_size = [&](const char* name, std::int64_t& bytes, const char* help) {
       serve

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "files.h"
+#include "snugrt/files.h"
 
 namespace snugrt::cli {
 namespace {
@@ -109,9 +110,13 @@ void copy_from_fortran_order(const char* source, const Tensor& tensor) {
   }
 }
 
-Tensor parse(std::string_view file, DType untyped) {
+Tensor parse(const Tensor& contents, DType untyped) {
+  std::string_view file(contents.as<char>(), contents.bytes());
   const Header header = take_header(file, untyped);
   check_size(header, file.size());
+  if (!header.fortran_order && !header.big_endian) {
+    return {const_cast<char*>(file.data()), header.dtype, header.shape, {}, contents.owner()};
+  }
   Tensor tensor = Tensor::allocate(header.dtype, header.shape);
   if (header.fortran_order) {
     copy_from_fortran_order(file.data(), tensor);
@@ -137,7 +142,7 @@ std::string type_code(DType dtype) {
 }  // namespace
 
 Tensor read_npy(const std::string& path, DType untyped) {
-  const std::string file = read_file(path);
+  const Tensor file = read_file(path);
   try {
     return parse(file, untyped);
   } catch (const OutOfBudget&) {

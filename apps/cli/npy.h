@@ -6,7 +6,7 @@
 
 namespace snugrt::cli {
 
-/// Reads a NumPy .npy file of any version, order and byte order, as a dense tensor on the CPU.
+/// Reads a NumPy .npy file of any version, order and byte order, as a dense, read-only tensor on the CPU.
 /// NumPy saves bfloat16 and the like as untyped bytes: those come back as `untyped` if the sizes agree.
 Tensor read_npy(const std::string& path, DType untyped);
 

@@ -26,6 +26,22 @@ std::string file_name(std::string name, std::set<std::string>& taken) {
   return unique + ".npy";
 }
 
+/// Before the work, which may be long.
+void check_output_folder(const std::filesystem::path& folder) {
+  std::error_code missing;
+  if (folder.empty() || (!std::filesystem::is_directory(folder, missing) &&
+                         (folder.extension() == ".npy" || std::filesystem::exists(folder, missing)))) {
+    throw UsageError(
+        fmt::format("--output takes a folder, which gets a file for each output, not '{}'", folder.string()));
+  }
+}
+
+void make_folder(const std::string& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) throw Error(fmt::format("cannot make the folder '{}': {}", path, error.message()));
+}
+
 NamedTensors run_to_host(const Engine& engine, const NamedTensors& inputs) {
   const ShownProgress progress;
   return engine.run(inputs, {.output_device = DeviceId{}});
@@ -34,6 +50,7 @@ NamedTensors run_to_host(const Engine& engine, const NamedTensors& inputs) {
 }  // namespace
 
 ExitStatus run_command(const Arguments& arguments) {
+  check_output_folder(arguments.output);
   prepare_device(arguments);
   const Stopwatch opening;
   const Engine engine = open_model(arguments.model, compile_options(arguments));
@@ -43,7 +60,7 @@ ExitStatus run_command(const Arguments& arguments) {
   const NamedTensors outputs = run_to_host(engine, inputs);
   const double run_seconds = running.seconds();
 
-  std::filesystem::create_directories(arguments.output);
+  make_folder(arguments.output);
   Json written = Json::array();
   Table table("llll");
   std::set<std::string> taken;
@@ -75,8 +92,12 @@ ExitStatus build_command(const Arguments& arguments) {
   check_output(arguments.model, path);
   if (arguments.options.target.empty()) prepare_device(arguments);
   const Stopwatch watch;
-  const Engine engine = open_model(arguments.model, compile_options(arguments));
+  const CompileOptions options = compile_options(arguments);
+  const Engine engine = open_model(arguments.model, options);
   const double seconds = watch.seconds();
+  if (!options.shapes.empty() && options.shapes != engine.tuned_shapes()) {
+    throw Error(fmt::format("'{}' was built for other shapes; build it again from its model", arguments.model));
+  }
   save_engine(engine, path, {.weights = !arguments.strip_weights});
   const auto bytes = static_cast<std::int64_t>(std::filesystem::file_size(path));
 

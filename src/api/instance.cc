@@ -66,6 +66,7 @@ std::int64_t Instance::page_bytes() const {
 
 runtime::StreamingPlan Instance::choose_streaming(const LoadOptions& options) const {
   if (const auto allowance = options.resident_weight_bytes) {
+    check(*allowance >= 0, "the resident weights cannot be {} bytes", *allowance);
     std::optional<runtime::StreamingPlan> plan = runtime::plan_streaming(*program_, *allowance);
     if (!plan) {
       throw OutOfBudget(fmt::format("'{}' cannot stream its {} of weights through {}: some of its steps need more",

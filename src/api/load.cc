@@ -1,11 +1,17 @@
 #include "api/load.h"
 
+#include <cerrno>
+#include <cstring>
 #include <filesystem>
+#include <fstream>
+#include <sstream>
 
 #include "api/engine_state.h"
 #include "base/error.h"
+#include "base/mapped_file.h"
 #include "base/process.h"
 #include "base/safetensors.h"
+#include "snugrt/files.h"
 #include "snugrt/safetensors.h"
 
 namespace snugrt {
@@ -21,6 +27,8 @@ Engine api::open_image(const std::string& path, CompileOptions options) {
   check(options.precision.empty() || options.precision == settings.precision,
         "'{}' was built with {} precision; build it again from its model for {}", path,
         settings.precision.empty() ? "the model's own" : settings.precision, options.precision);
+  check(options.fusion || !settings.fusion, "'{}' was built with fusion; build it again from its model to do without",
+        path);
   options.precision = settings.precision;
   options.shapes = settings.shapes;
   options.fusion = settings.fusion;
@@ -42,6 +50,18 @@ NamedTensors read_safetensors(const std::string& path) {
         name, Tensor(const_cast<std::byte*>(bytes.data()), dtype, shape, {}, std::make_shared<Bytes>(bytes)));
   }
   return tensors;
+}
+
+Tensor read_file(const std::string& path) {
+  const auto view = [](const auto& held) {
+    return Tensor(const_cast<void*>(static_cast<const void*>(held->data())), DType::U8, {std::ssize(*held)}, {}, held);
+  };
+  if (std::error_code missing; !std::filesystem::is_other(path, missing)) {
+    return view(std::make_shared<Bytes>(map_file(path)));
+  }
+  const std::ifstream pipe(path, std::ios::binary);
+  if (!pipe) fail("cannot open '{}': {}", path, std::strerror(errno));
+  return view(std::make_shared<std::string>((std::ostringstream() << pipe.rdbuf()).str()));
 }
 
 std::string version() { return SNUGRT_VERSION; }

@@ -173,6 +173,7 @@ def test_cache_list_and_prune(perceptron, cli, tmp_path):
         (["--device=tpu"], 2, "unknown device 'tpu'"),
         (["--device=cuda:99"], 1, "(?i)cuda"),
         (["--precision=fp17"], 2, "fp17.*fp16"),
+        (["--duration=1s"], 2, "'1s' is not a number from 0 to 1000000\n"),
         (["--trace=absent/trace.json"], 1, "no folder 'absent'"),
         (["--budget=8MiB", "--shape=x=100000x16"], 3, "8(.0+)? MiB"),
     ],
@@ -201,6 +202,9 @@ def test_the_top_help_lists_every_command(cli):
     assert listed == [*dict.fromkeys(command.split()[0] for command in COMMANDS)]
     assert "'biuld' is not a command" in cli.error("biuld", status=2)
     assert "choose a command" in cli.error(status=2)
+    assert re.search("(?s)'clear' is not a command.*prune", cli.error("cache", "clear", status=2))
+    assert cli("help").stdout == cli("--help").stdout
+    assert cli("help", "run").stdout == cli("run", "--help").stdout
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -226,6 +230,37 @@ def test_a_report_that_cannot_be_printed_is_a_failure(perceptron, cli):
 
 def test_a_report_may_go_to_a_pipe(perceptron, cli):
     assert "</html>" in cli("plan", perceptron.path, "--html", "/dev/stdout").stdout
+
+
+def test_an_input_may_come_from_a_pipe(perceptron, cli, tmp_path):
+    command = [cli.path, "run", perceptron.path, "-i", "/dev/stdin", "-o", tmp_path]
+    subprocess.run(command, input=npy_bytes(perceptron.x), check=True)
+    perceptron.check(np.load(tmp_path / "y.npy"))
+
+
+def test_an_output_may_replace_its_input(perceptron, cli, tmp_path):
+    np.save(tmp_path / "y", perceptron.x)
+    cli("run", perceptron.path, "-i", tmp_path / "y.npy", "-o", tmp_path)
+    perceptron.check(np.load(tmp_path / "y.npy"))
+
+
+def test_an_output_that_is_no_folder_is_named(perceptron, cli, tmp_path):
+    np.save(tmp_path / "x", perceptron.x)
+    run = ["run", perceptron.path, "-i", tmp_path / "x.npy", "-o"]
+    for output in (perceptron.path, tmp_path / "new.npy", ""):
+        assert "--output takes a folder" in cli.error(*run, output, status=2)
+    assert "cannot make the folder" in cli.error(*run, perceptron.path / "below")
+
+
+def test_an_option_that_cannot_be_honoured_is_not_ignored(perceptron, cli, tmp_path):
+    engine, again = tmp_path / "built.snug", tmp_path / "again.snug"
+    cli("build", perceptron.path, "--shape=x=2x16", "-o", engine)
+    cli("build", engine, "--shape=x=2x16", "-o", again)
+    for option in ("--shape=x=8x16", "--no-fusion", "--precision=fp16"):
+        assert "build it again from its model" in cli.error("build", engine, option, "-o", again)
+    np.save(tmp_path / "x", perceptron.x)
+    message = cli.error("bench", engine, "-i", tmp_path / "x.npy", "--shape=x=9x16", status=2)
+    assert "9x16, but its file holds 3x16" in message
 
 
 def test_json_callers_get_errors_as_json(cli):

@@ -40,9 +40,4 @@ bool is_symmetric(const Dequantized& x);
 /// Whether the scale is the same along every axis but `except`.
 bool scale_is_uniform(const Dequantized& x, const sym::Shape& shape, int except);
 
-/// Whether a few Maps and Concats make it from weights and literals.
-bool is_constant(ir::Value value);
-/// A product of constants is folded, and a recipe has no constants of its own to repack.
-bool depends_on_input(ir::Value value);
-
 }  // namespace snugrt::compiler

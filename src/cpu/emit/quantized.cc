@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/dequantized.h"
+#include "compiler/origins.h"
 #include "ops/elementwise.h"
 #include "ops/quantize.h"
 #include "ops/views.h"

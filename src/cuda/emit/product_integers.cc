@@ -3,6 +3,7 @@
 #include <array>
 
 #include "compiler/dequantized.h"
+#include "compiler/origins.h"
 #include "cuda/emit/body_printer.h"
 #include "ops/elementwise.h"
 #include "ops/quantize.h"

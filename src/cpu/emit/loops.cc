@@ -66,8 +66,18 @@ class AxisChooser {
   BlockAxes among_outer() const {
     if (outer_ < 2) return {kNone, outer_ - 1};
     const int column = outer_ - 1;
+    // Interleaving into another layout, as a transposed convolution does, is a transposition for each phase.
+    for (int axis = column - 2; axis >= 0 && extents_[column] <= kShortRow; --axis) {
+      if (runs_along(axis, column - 1) && extents_[axis] * extents_[column - 1] >= kSmallBlock)
+        return {axis, column - 1};
+    }
     for (int axis = column - 1; axis >= 0; --axis) {
       if (runs_along(axis, column) && extents_[axis] * extents_[column] >= kSmallBlock) return {axis, column};
+    }
+    // Likewise a shuffle of a few groups of channels is a strided copy for each group.
+    if (column > 1 && extents_[column] <= kShortRow && runs_along(column - 1, column) &&
+        extents_[column - 1] > 2 * kShortRow) {
+      return {column - 2, column - 1};
     }
     for (const std::int64_t lanes : {kGoodBlock, kSmallBlock}) {
       for (int axis = column - 1; axis >= 0; --axis) {

@@ -3,11 +3,13 @@
 #include "compiler/row_independence.h"
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "ir/body_builder.h"
+#include "ir/views.h"
 #include "sym/transform.h"
 
 namespace snugrt::compiler {
@@ -30,7 +32,8 @@ struct Layout {
 /// The first extents of the inputs, taken as one size of at least 1.
 class Batch {
  public:
-  explicit Batch(std::vector<int> symbols) : symbols_(std::move(symbols)), size_(sym::size_symbol(symbols_[0])) {}
+  explicit Batch(const std::vector<int>& symbols)
+      : symbols_(symbols.begin(), symbols.end()), size_(sym::size_symbol(symbols[0])) {}
 
   const Expr& size() const { return size_; }
 
@@ -72,11 +75,11 @@ class Batch {
  private:
   Expr with_size(const Expr& e, const Expr& size) const {
     return sym::substitute(e, [&](const sym::Atom& atom) {
-      return atom.is_symbol() && std::ranges::count(symbols_, atom.id) > 0 ? std::optional(size) : std::nullopt;
+      return atom.is_symbol() && symbols_.contains(atom.id) ? std::optional(size) : std::nullopt;
     });
   }
 
-  std::vector<int> symbols_;
+  std::set<int> symbols_;
   Expr size_;
 };
 
@@ -268,7 +271,10 @@ class Proof {
     const auto has = [&](ir::Code code) {
       return std::ranges::count(body.instructions, code, &ir::Instruction::code) > 0;
     };
-    const bool can_inline = body.size() <= kLongestFormula && !has(ir::Code::Bound);
+    const bool is_tangled = std::ranges::any_of(body.instructions, [](const ir::Instruction& step) {
+      return ir::complexity(step.index) > ir::kMaxIndexComplexity;
+    });
+    const bool can_inline = body.size() <= kLongestFormula && !has(ir::Code::Bound) && !is_tangled;
     const ValueId value = node.outputs[0];
     const bool is_proved = find_layout(value, body, shape(value));
     if (!is_proved && !can_inline) return false;

@@ -44,7 +44,7 @@ ScratchLayout lay_out_scratch(const Program& program, std::span<const std::int64
     const Buffer& buffer = program.buffers[id];
     intervals.push_back({buffer.first_step, buffer.last_step, aligned_bytes(buffer, symbols)});
   }
-  const Packing packing = IntervalPacker(intervals).search(20'000 + bound / 4096);
+  const Packing packing = pack_intervals(intervals, 20'000 + bound / 4096);
   if (packing.bytes >= layout.bytes) return layout;
   layout.bytes = packing.bytes;
   for (std::size_t at = 0; at < intervals.size(); ++at) layout.offsets[program.scratch_order[at]] = packing.offsets[at];

@@ -4,10 +4,17 @@
 #include <cmath>
 #include <limits>
 
+#include "sym/length.h"
 #include "sym/transform.h"
 
 namespace snugrt::ir {
 namespace {
+
+// Arithmetic on longer operands is left to the run, or each node of a chain would cost more than the last.
+bool is_short(const Expr& e) {
+  constexpr int kMaxAtoms = 256;
+  return !sym::is_longer_than(e, kMaxAtoms);
+}
 
 // Index expressions do not wrap, so only operands that are far from overflow may become one.
 bool is_modest(const Expr& e) {
@@ -60,7 +67,7 @@ std::optional<Scalar> as_index_instruction(BodyBuilder& builder, const Instructi
   std::array<Expr, 3> operands;
   for (int position = 0; position < info(instruction.op).arity; ++position) {
     const std::optional<Expr> operand = builder.as_index({builder, instruction.args[position]});
-    if (!operand) return std::nullopt;
+    if (!operand || !is_short(*operand)) return std::nullopt;
     operands[position] = *operand;
   }
   const auto& [a, b, condition] = operands;

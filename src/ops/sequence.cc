@@ -13,8 +13,8 @@
 namespace snugrt::ops {
 namespace {
 
-/// A split into more parts than this is packed, even if their number is known.
-constexpr std::int64_t kMaxListedParts = 4096;
+/// A longer sequence is packed, even if its length is known: each change to a list copies it.
+constexpr std::int64_t kMaxListedParts = 1024;
 
 Shape padded(Shape shape) {
   check(shape.size() <= Sequence::kMaxElementRank, "a sequence built at run time holds tensors of at most {} axes",
@@ -134,7 +134,7 @@ Value Sequence::at(const Expr& position) const {
 
 Sequence Sequence::inserted(const Expr& position, Value tensor) const {
   const Expr index = resolve(position, length() + 1);
-  if (!packed_ && index.is_constant()) {
+  if (!packed_ && index.is_constant() && tensors_.size() < kMaxListedParts) {
     std::vector<Value> tensors = tensors_;
     tensors.insert(tensors.begin() + index.offset(), tensor);
     return {*graph_, dtype_, std::move(tensors)};

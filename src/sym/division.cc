@@ -1,8 +1,10 @@
 // Quotients and remainders. Reshapes make them in pairs, and these rules cancel them again.
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "sym/atom.h"
+#include "sym/integers.h"
 #include "sym/transform.h"
 
 namespace snugrt::sym {
@@ -12,6 +14,22 @@ struct Split {
   Expr quotient;
   Expr remainder;
 };
+
+bool nests_deeper_than(const Expr& e, int depth) {
+  if (!has_variables(e)) return false;
+  return std::ranges::any_of(e.terms(), [&](const Term& term) {
+    return std::ranges::any_of(term.factors, [&](const AtomRef& atom) {
+      const bool divides = atom->kind == AtomKind::FloorDiv || atom->kind == AtomKind::Mod;
+      return divides && has_variables(atom->a) && (depth == 0 || nests_deeper_than(atom->a, depth - 1));
+    });
+  });
+}
+
+// Reshapes that do not cancel nest their quotients. Each level multiplies the cost of the rules, which then stop.
+bool is_tangled(const Expr& e) {
+  constexpr int kMaxNesting = 4;
+  return nests_deeper_than(e, kMaxNesting);
+}
 
 std::optional<Term> divide_term(Term term, const Term& divisor) {
   if (floor_modulo(term.coefficient, divisor.coefficient) != 0) return std::nullopt;
@@ -45,7 +63,10 @@ Split split(const Expr& a, const Expr& b) {
   }
 }
 
-bool lies_below(const Expr& e, const Expr& limit) { return proves_non_negative(e) && proves_less(e, limit); }
+// An ordinary subtraction would divide again, to recombine, and so on at each level of nested remainders.
+bool lies_below(const Expr& e, const Expr& limit) {
+  return proves_non_negative(e) && proves_non_negative(plain_sum(limit, -e) - 1);
+}
 
 // Dividing by a sum can leave a remainder that is longer than the dividend.
 Split useful_split(const Expr& a, const Expr& b) {
@@ -65,8 +86,9 @@ std::optional<Factoring> common_factor(const Expr& a, const Expr& b) {
   for (const Term& term : b.terms()) content = std::gcd(content, term.coefficient);
   std::vector<Expr> candidates;
   if (!b.is_constant()) {
+    std::set<int> seen;
     for_each_leaf(a, [&](const Atom& leaf) {
-      if (leaf.kind != AtomKind::Loop) return;
+      if (leaf.kind != AtomKind::Loop || !seen.insert(leaf.id).second) return;
       if (const std::optional<Expr> stride = stride_of(a, leaf.id)) candidates.push_back(*stride);
     });
   }
@@ -122,11 +144,17 @@ std::optional<Expr> join(const Expr& e, const Term& term, const Expr& scale, con
   return std::nullopt;
 }
 
+Expr without_factor(const Term& term, std::size_t position) {
+  Term rest = term;
+  rest.factors.erase(rest.factors.begin() + static_cast<std::ptrdiff_t>(position));
+  return to_expr(rest);
+}
+
 std::optional<Expr> join_any(const Expr& e) {
   for (const Term& term : e.terms()) {
     for (std::size_t position = 0; position < term.factors.size(); ++position) {
       const Atom& atom = *term.factors[position];
-      if (atom.kind != AtomKind::Mod || !proves_non_negative(atom.b)) continue;
+      if (atom.kind != AtomKind::Mod || is_tangled(atom.a) || !proves_non_negative(atom.b)) continue;
       if (std::optional<Expr> joined = join(e, term, without_factor(term, position), atom)) return joined;
     }
   }
@@ -155,6 +183,7 @@ Expr operator/(const Expr& a, const Expr& b) {
   if (a == 0 || b == 0) return 0;
   if (a.is_constant() && b.is_constant()) return floor_divide(a.offset(), b.offset());
   if (b.range().max < 0) return -a / -b;
+  if (is_tangled(a)) return make_atom(AtomKind::FloorDiv, 0, a, b);
   if (!proves_non_negative(b)) return exact_quotient(a, b).value_or(make_atom(AtomKind::FloorDiv, 0, a, b));
   const Split parts = useful_split(a, b);
   return parts.quotient + divide_remainder(parts.remainder, b);
@@ -163,6 +192,7 @@ Expr operator/(const Expr& a, const Expr& b) {
 Expr operator%(const Expr& a, const Expr& b) {
   if (a == 0 || b == 0 || b == 1) return 0;
   if (a.is_constant() && b.is_constant()) return floor_modulo(a.offset(), b.offset());
+  if (is_tangled(a)) return make_atom(AtomKind::Mod, 0, a, b);
   if (!proves_non_negative(b)) return exact_quotient(a, b) ? 0 : make_atom(AtomKind::Mod, 0, a, b);
   if (lies_below(a, b)) return a;
   Expr rest = useful_split(a, b).remainder;

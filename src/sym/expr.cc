@@ -1,72 +1,19 @@
 #include "sym/expr.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "base/error.h"
 #include "base/mix.h"
 #include "sym/atom.h"
+#include "sym/integers.h"
+#include "sym/range.h"
 #include "sym/transform.h"
 
 namespace snugrt::sym {
 namespace {
 
-constexpr std::int64_t kLowest = std::numeric_limits<std::int64_t>::min();
-constexpr std::int64_t kHighest = std::numeric_limits<std::int64_t>::max();
-
-std::int64_t saturate(__int128 value) {
-  return static_cast<std::int64_t>(std::clamp<__int128>(value, kLowest, kHighest));
-}
-
-// A saturated bound stands for infinity, so adding to it must not bring it back.
-Range operator+(Range a, Range b) {
-  return {a.min == kLowest || b.min == kLowest ? kLowest : saturate(__int128{a.min} + b.min),
-          a.max == kHighest || b.max == kHighest ? kHighest : saturate(__int128{a.max} + b.max)};
-}
-
-std::int64_t bound_product(std::int64_t a, std::int64_t b) {
-  if (a == 0 || b == 0) return 0;
-  if (a == kLowest || a == kHighest || b == kLowest || b == kHighest) return (a < 0) == (b < 0) ? kHighest : kLowest;
-  return saturate(__int128{a} * b);
-}
-
-Range operator*(Range a, Range b) {
-  const auto [low, high] = std::minmax({bound_product(a.min, b.min), bound_product(a.min, b.max),
-                                        bound_product(a.max, b.min), bound_product(a.max, b.max)});
-  return {low, high};
-}
-
-Range quotient_range(Range a, Range b) {
-  if (b.min < 0) return {kLowest, kHighest};
-  const std::int64_t smallest = std::max<std::int64_t>(b.min, 1);
-  const auto by_smallest = [&](std::int64_t x) {
-    return x == kLowest || x == kHighest ? x : floor_divide(x, smallest);
-  };
-  const auto by_largest = [&](std::int64_t x) { return b.min == 0 ? 0 : floor_divide(x, b.max); };
-  return {a.min < 0 ? by_smallest(a.min) : by_largest(a.min), a.max < 0 ? by_largest(a.max) : by_smallest(a.max)};
-}
-
-Range atom_range(AtomKind kind, const Expr& left, const Expr& right) {
-  const Range a = left.range();
-  Range b = right.range();
-  // A divisor is often a length such as n - min(n, 1), whose terms alone do not show its sign.
-  if ((kind == AtomKind::FloorDiv || kind == AtomKind::Mod) && b.min < 0 && proves_non_negative(right)) b.min = 0;
-  const auto below = [](std::int64_t limit) {
-    return Range{0, limit == kHighest ? limit : std::max<std::int64_t>(limit, 1) - 1};
-  };
-  switch (kind) {
-    case AtomKind::Size: return {0, kMaxSize};
-    case AtomKind::Integer: return {kLowest, kHighest};
-    case AtomKind::Loop:
-    case AtomKind::Data: return below(a.max);
-    case AtomKind::FloorDiv: return quotient_range(a, b);
-    case AtomKind::Mod: return b.min >= 0 ? below(b.max) : Range{kLowest, kHighest};
-    case AtomKind::Min: return {std::min(a.min, b.min), std::min(a.max, b.max)};
-    case AtomKind::Max: break;
-  }
-  const bool is_magnitude = !left.is_constant() && !right.is_constant() && plain_sum(left, right) == 0;
-  return {std::max({a.min, b.min, is_magnitude ? 0 : kLowest}), std::max(a.max, b.max)};
-}
+// The parts of a Concat start at sums of ever more terms, so its cost grows with the square of this.
+constexpr std::size_t kMaxTerms = 1024;
 
 bool atom_before(const AtomRef& a, const AtomRef& b) {
   return std::tie(a->kind, a->id, a->hash) < std::tie(b->kind, b->id, b->hash);
@@ -88,37 +35,8 @@ struct Expr::Terms {
   unsigned kinds = 0;
 };
 
-std::int64_t checked_add(std::int64_t a, std::int64_t b) {
-  std::int64_t result = 0;
-  check(!__builtin_add_overflow(a, b, &result), "a size or an index does not fit in 64 bits");
-  return result;
-}
-
-std::int64_t checked_multiply(std::int64_t a, std::int64_t b) {
-  std::int64_t result = 0;
-  check(!__builtin_mul_overflow(a, b, &result), "a size or an index does not fit in 64 bits");
-  return result;
-}
-
-std::int64_t floor_divide(std::int64_t a, std::int64_t b) {
-  if (b == 0 || b == -1) return checked_multiply(a, b);
-  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
-}
-
-std::int64_t floor_modulo(std::int64_t a, std::int64_t b) {
-  if (b == 0 || b == -1) return 0;
-  const std::int64_t remainder = a % b;
-  return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
-}
-
 bool same_factors(const Term& a, const Term& b) {
   return std::equal(a.factors.begin(), a.factors.end(), b.factors.begin(), b.factors.end(), same);
-}
-
-Expr without_factor(const Term& term, std::size_t position) {
-  Term rest = term;
-  rest.factors.erase(rest.factors.begin() + static_cast<std::ptrdiff_t>(position));
-  return to_expr(rest);
 }
 
 Expr make_atom(AtomKind kind, int id, const Expr& a, const Expr& b) {
@@ -132,10 +50,13 @@ Expr make_atom(AtomKind kind, int id, const Expr& a, const Expr& b) {
 Expr::Expr(AtomRef atom) : Expr(sum({Term{1, {std::move(atom)}}}, 0)) {}
 
 Expr Expr::sum(std::vector<Term> terms, std::int64_t offset) {
-  constexpr std::size_t kMaxTerms = 4096;
   for (Term& term : terms) std::sort(term.factors.begin(), term.factors.end(), atom_before);
-  std::sort(terms.begin(), terms.end(), term_before);
+  // Most lists are one sorted list after another.
+  const auto rest = std::is_sorted_until(terms.begin(), terms.end(), term_before);
+  std::sort(rest, terms.end(), term_before);
+  std::inplace_merge(terms.begin(), rest, terms.end(), term_before);
   Terms merged;
+  merged.list.reserve(terms.size());
   for (Term& term : terms) {
     if (term.factors.empty()) {
       offset = checked_add(offset, term.coefficient);
@@ -178,10 +99,17 @@ bool operator==(const Expr& a, const Expr& b) {
   return a.offset_ == b.offset_ && (a.terms_ == b.terms_ || (a.terms_ && b.terms_ && a.terms_->hash == b.terms_->hash));
 }
 
+void PlainSum::add(const Expr& e) {
+  terms.insert(terms.end(), e.terms().begin(), e.terms().end());
+  offset = checked_add(offset, e.offset());
+}
+
 Expr plain_sum(const Expr& a, const Expr& b) {
-  std::vector<Term> terms(a.terms().begin(), a.terms().end());
-  terms.insert(terms.end(), b.terms().begin(), b.terms().end());
-  return Expr::sum(std::move(terms), checked_add(a.offset(), b.offset()));
+  PlainSum sum;
+  sum.terms.reserve(a.terms().size() + b.terms().size());
+  sum.add(a);
+  sum.add(b);
+  return std::move(sum).finish();
 }
 
 Expr operator+(const Expr& a, const Expr& b) {
@@ -197,13 +125,15 @@ Expr operator*(const Expr& a, const Expr& b) {
   if (a == 0 || b == 0) return 0;
   std::vector<Term> terms;
   for (const Term& left : a.terms()) {
-    terms.push_back({checked_multiply(left.coefficient, b.offset()), left.factors});
+    if (b.offset() != 0) terms.push_back({checked_multiply(left.coefficient, b.offset()), left.factors});
     for (const Term& right : b.terms()) {
       Term& term = terms.emplace_back(Term{checked_multiply(left.coefficient, right.coefficient), left.factors});
       term.factors.insert(term.factors.end(), right.factors.begin(), right.factors.end());
     }
   }
-  for (const Term& right : b.terms()) terms.push_back({checked_multiply(right.coefficient, a.offset()), right.factors});
+  for (const Term& right : b.terms()) {
+    if (a.offset() != 0) terms.push_back({checked_multiply(right.coefficient, a.offset()), right.factors});
+  }
   return Expr::sum(std::move(terms), checked_multiply(a.offset(), b.offset()));
 }
 

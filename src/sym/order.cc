@@ -34,13 +34,14 @@ class Prover {
  private:
   // Atoms that hold variables go first, as their bounds may cancel against the sizes.
   static AtomRef next_atom(const Expr& e) {
-    constexpr unsigned kVariables =
-        1U << static_cast<unsigned>(AtomKind::Loop) | 1U << static_cast<unsigned>(AtomKind::Data);
     AtomRef best;
     int best_rank = 0;
     for (const Term& term : e.terms()) {
       for (const AtomRef& atom : term.factors) {
-        const int rank = atom->is_symbol() ? 0 : atom->is_variable() ? 2 : (atom->kinds & kVariables) != 0 ? 3 : 1;
+        const int rank = atom->is_symbol()                                  ? 0
+                         : atom->is_variable()                              ? 2
+                         : has_variables(atom->a) || has_variables(atom->b) ? 3
+                                                                            : 1;
         if (rank > best_rank) std::tie(best, best_rank) = std::tie(atom, rank);
       }
     }

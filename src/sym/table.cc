@@ -1,22 +1,12 @@
 #include "sym/table.h"
 
 #include "base/error.h"
-#include "sym/transform.h"
+#include "sym/atom.h"
 
 namespace snugrt::sym {
 namespace {
 
 constexpr std::int64_t kPolynomial = -1;
-
-Expr make_atom(AtomKind kind, int id, const Expr& a, const Expr& b) {
-  switch (kind) {
-    case AtomKind::Size: return size_symbol(id);
-    case AtomKind::Integer: return integer_symbol(id);
-    case AtomKind::Loop: return loop_variable(id, a);
-    case AtomKind::Data: return data_variable(id, a);
-    default: return apply(kind, a, b);
-  }
-}
 
 }  // namespace
 
@@ -50,18 +40,18 @@ std::vector<Expr> read_table(std::span<const std::int64_t> words) {
   };
   while (position < words.size()) {
     if (const std::int64_t tag = word(); tag == kPolynomial) {
-      Expr sum = word();
+      PlainSum sum{.offset = word()};
       for (std::int64_t terms = word(); terms > 0; --terms) {
         Expr product = word();
         for (std::int64_t factors = word(); factors > 0; --factors) product *= entry();
-        sum += product;
+        sum.add(product);
       }
-      entries.push_back(sum);
+      entries.push_back(std::move(sum).finish());
     } else {
       check(tag >= 0 && tag <= static_cast<int>(AtomKind::Max), "a table of expressions has an unknown entry");
       const auto id = static_cast<int>(word());
       const Expr a = entry();
-      entries.push_back(make_atom(static_cast<AtomKind>(tag), id, a, entry()));
+      entries.push_back(rebuild_atom(static_cast<AtomKind>(tag), id, a, entry()));
     }
   }
   return entries;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "sym/atom.h"
+#include "sym/integers.h"
 
 namespace snugrt::sym {
 namespace {
@@ -34,24 +35,7 @@ std::optional<Expr> substitute_atom(const Atom& atom, const Replacement& replace
   const Expr a = substitute(atom.a, replacement);
   const Expr b = substitute(atom.b, replacement);
   if (a == atom.a && b == atom.b) return std::nullopt;
-  if (atom.kind == AtomKind::Loop) return loop_variable(atom.id, a);
-  return atom.kind == AtomKind::Data ? data_variable(atom.id, a) : apply(atom.kind, a, b);
-}
-
-std::string atom_to_string(const Atom& atom, std::span<const std::string> names) {
-  if (atom.is_symbol()) {
-    const bool named = static_cast<std::size_t>(atom.id) < names.size() && !names[atom.id].empty();
-    return named ? names[atom.id] : fmt::format("s{}", atom.id);
-  }
-  if (atom.is_variable()) return fmt::format("{}{}", atom.kind == AtomKind::Loop ? "i" : "%", atom.id);
-  if (atom.kind == AtomKind::Min || atom.kind == AtomKind::Max) {
-    return fmt::format("{}({}, {})", atom.kind == AtomKind::Min ? "min" : "max", to_string(atom.a, names),
-                       to_string(atom.b, names));
-  }
-  const auto operand = [&](const Expr& e) {
-    return e.is_constant() || e.as_atom() != nullptr ? to_string(e, names) : "(" + to_string(e, names) + ")";
-  };
-  return fmt::format("({} {} {})", operand(atom.a), atom.kind == AtomKind::Mod ? "%" : "//", operand(atom.b));
+  return rebuild_atom(atom.kind, atom.id, a, b);
 }
 
 }  // namespace
@@ -67,8 +51,7 @@ std::int64_t evaluate(const Expr& e, std::span<const std::int64_t> symbols) {
 }
 
 Expr substitute(const Expr& e, const Replacement& replacement) {
-  std::vector<Term> terms;
-  std::int64_t offset = e.offset();
+  PlainSum sum{.offset = e.offset()};
   bool changed = false;
   for (const Term& term : e.terms()) {
     Term kept{term.coefficient, {}};
@@ -81,11 +64,13 @@ Expr substitute(const Expr& e, const Replacement& replacement) {
         kept.factors.push_back(factor);
       }
     }
-    const Expr result = to_expr(kept) * scale;
-    terms.insert(terms.end(), result.terms().begin(), result.terms().end());
-    offset = checked_add(offset, result.offset());
+    if (scale == 1) {
+      sum.terms.push_back(std::move(kept));
+    } else {
+      sum.add(to_expr(kept) * scale);
+    }
   }
-  return changed ? recombine(Expr::sum(std::move(terms), offset)) : e;
+  return changed ? recombine(std::move(sum).finish()) : e;
 }
 
 Expr substitute_loops(const Expr& e, std::span<const Expr> values) {
@@ -119,7 +104,9 @@ bool depends_on_loop(const Expr& e, int id) {
 
 std::optional<Expr> stride_of(const Expr& e, int id) {
   std::vector<Term> terms;
-  for (Term term : e.terms()) {
+  for (const Term& whole : e.terms()) {
+    if (std::ranges::all_of(whole.factors, &Atom::is_symbol)) continue;
+    Term term = whole;
     const auto count = std::erase_if(
         term.factors, [&](const AtomRef& atom) { return atom->kind == AtomKind::Loop && atom->id == id; });
     const bool nested = std::any_of(term.factors.begin(), term.factors.end(), [&](const AtomRef& atom) {
@@ -133,6 +120,16 @@ std::optional<Expr> stride_of(const Expr& e, int id) {
 
 Expr to_expr(const Term& term) { return term.factors.empty() ? Expr(term.coefficient) : Expr::sum({term}, 0); }
 
+Expr rebuild_atom(AtomKind kind, int id, const Expr& a, const Expr& b) {
+  switch (kind) {
+    case AtomKind::Size: return size_symbol(id);
+    case AtomKind::Integer: return integer_symbol(id);
+    case AtomKind::Loop: return loop_variable(id, a);
+    case AtomKind::Data: return data_variable(id, a);
+    default: return apply(kind, a, b);
+  }
+}
+
 Expr apply(AtomKind kind, const Expr& a, const Expr& b) {
   switch (kind) {
     case AtomKind::FloorDiv: return a / b;
@@ -141,29 +138,6 @@ Expr apply(AtomKind kind, const Expr& a, const Expr& b) {
     case AtomKind::Max: return max(a, b);
     default: fail("an expression has an operation of unknown kind {}", static_cast<int>(kind));
   }
-}
-
-std::string to_string(const Expr& e, std::span<const std::string> names) {
-  std::string text;
-  const auto append = [&](std::int64_t coefficient, const std::string& factors) {
-    std::string digits = std::to_string(coefficient);
-    if (coefficient < 0) digits.erase(0, 1);
-    text += coefficient < 0 ? (text.empty() ? "-" : " - ") : (text.empty() ? "" : " + ");
-    text += factors.empty() ? digits : digits == "1" ? factors : digits + "*" + factors;
-  };
-  for (const Term& term : e.terms()) {
-    std::string factors;
-    for (const AtomRef& factor : term.factors) factors += (factors.empty() ? "" : "*") + atom_to_string(*factor, names);
-    append(term.coefficient, factors);
-  }
-  if (e.offset() != 0 || text.empty()) append(e.offset(), "");
-  return text;
-}
-
-std::string to_string(const Shape& shape, std::span<const std::string> names) {
-  std::string text;
-  for (const Expr& extent : shape) text += (text.empty() ? "" : ", ") + to_string(extent, names);
-  return "[" + text + "]";
 }
 
 }  // namespace snugrt::sym

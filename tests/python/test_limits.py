@@ -1,9 +1,11 @@
-"""Input past each limit of docs/onnx.md is refused, by a process with little memory and time."""
+"""Input past each limit of docs/onnx.md is refused, and long graphs build, in little memory and time."""
 
 import json
 import subprocess
 
+import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from conftest import SANITIZED
 from onnx_cases import parse
@@ -64,10 +66,13 @@ def nested_graphs(depth):
     return with_graph(graph)
 
 
-def chain(step, count, start="v0 = Identity(x)", end="Identity({})"):
-    steps = "  ".join(f"v{i + 1} = {step.format(f'v{i}')}" for i in range(count))
-    constants = "<int64[1] zero = {0}>"
-    return f"g (float[n, m] x) => (y) {constants} {{ {start}  {steps}  y = {end.format(f'v{count}')} }}"
+def chain(step, count, start="v0 = Identity(x)", end="Identity({last})"):
+    """`step` makes {out} from {last}, and may name its other values after the number {i}."""
+    steps = "  ".join(step.format(last=f"v{i}", out=f"v{i + 1}", i=i) for i in range(count))
+    constants = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] seven = {7},
+        int64[1] far = {9223372036854775807}, int64[2] rows_of_4 = {-1, 4}>"""
+    body = f"{start}  {steps}  y = {end.format(last=f'v{count}')}"
+    return f"g (float[n, m] x) => (y) {constants} {{ {body} }}"
 
 
 def concat_of_varying_parts(count):
@@ -78,7 +83,7 @@ def concat_of_varying_parts(count):
 
 def filled(shape, rest):
     constant = f"int64[{len(shape)}] shape = {{{', '.join(map(str, shape))}}}"
-    return f"g () => (y) <{constant}> {{ c = ConstantOfShape(shape)  {rest} }}"
+    return f"g () => (y) <{constant}, int64 axis = {{0}}> {{ c = ConstantOfShape(shape)  {rest} }}"
 
 
 PAST_LIMITS = {
@@ -86,7 +91,7 @@ PAST_LIMITS = {
         lambda: f"g (float{[1] * 17} x) => (y) {{ y = Neg(x) }}",
         "17 axes; the limit is 16",
     ),
-    "rank of a result": (lambda: chain("Unsqueeze({}, zero)", 1000), "the limit is 16"),
+    "rank of a result": (lambda: chain("{out} = Unsqueeze({last}, zero)", 1000), "the limit is 16"),
     "rank that a run would give": (
         lambda: (
             "g (float[3, 4] x, int64[1000] shape) => (y) { y = Reshape<allowzero=1>(x, shape) }"
@@ -108,7 +113,7 @@ PAST_LIMITS = {
         lambda: functions_calling(30, "a = local.F{0}(x)  y = local.F{0}(a)"),
         "more than 500000 nodes",
     ),
-    "terms": (lambda: concat_of_varying_parts(4097), "more than 4096 terms"),
+    "terms": (lambda: concat_of_varying_parts(1025), "more than 1024 terms"),
     "ifs that differ in rank": (lambda: ifs_that_differ_in_rank(7), "over 64 If nodes"),
 }
 
@@ -121,8 +126,70 @@ def test_a_model_past_a_limit_is_refused(limit, capped):
 
 @pytest.mark.parametrize(("side", "folded"), [(2048, True), (2049, False), (2**18, False)])
 def test_a_constant_is_folded_only_up_to_16_mib(side, folded, capped):
-    plan = json.loads(capped("plan", filled([side, side], "y = MatMul(c, c)"), "--json", status=0))
+    plan = json.loads(
+        capped("plan", filled([side, side], "s = CumSum(c, axis)  y = Neg(s)"), "--json", status=0)
+    )
     assert plan["weights_bytes"] == (16 << 20 if folded else 0)
+
+
+@pytest.mark.parametrize(("inner", "folded"), [(2**11, True), (2**13, False), (2**24, False)])
+def test_a_small_constant_is_folded_only_up_to_a_count_of_operations(inner, folded, capped):
+    model = filled([1024, inner], "t = Transpose(c)  y = MatMul(c, t)")
+    plan = json.loads(capped("plan", model, "--json", status=0))
+    assert plan["weights_bytes"] == (4 << 20 if folded else 0)
+
+
+def test_a_loop_over_constants_is_left_to_the_run(capped):
+    body = "step (int64 i, bool on, float[4] a) => (still, b) { still = Identity(on)  b = Sin(a) }"
+    loop = f'n = Constant<value_int={2**40}>()  y = Loop(n, "", c) <body = {body}>'
+    capped("plan", filled([4], loop), status=0)
+
+
+def constants_each_used(count):
+    steps = "  ".join(f"w{i + 1} = Cos(w{i})  v{i + 1} = Add(v{i}, w{i + 1})" for i in range(count))
+    body = f"v0 = Identity(x)  {steps}  y = Identity(v{count})"
+    return f"g (float[n, 4] x) => (y) <float[4] w0 = {{1, 2, 3, 4}}> {{ {body} }}"
+
+
+# Each step adds to something that a build could go over again: an expression, a recipe, a list.
+LONG_CHAINS = {
+    "quotients of sizes": lambda: chain(
+        "a{i} = Add({last}, {last})  b{i} = Sub(a{i}, seven)  c{i} = Div(b{i}, two)  {out} = Add(c{i}, two)",
+        500,
+        start="v0 = Shape(x)",
+        end="Abs({last})",
+    ),
+    "sizes that set a shape": lambda: chain(
+        "a{i} = Mul({last}, seven)  b{i} = Sub(a{i}, seven)  c{i} = Div(b{i}, two)  {out} = Mod(c{i}, seven)",
+        300,
+        start="v0 = Shape(x)",
+        end="ConstantOfShape({last})",
+    ),
+    "slices": lambda: chain("{out} = Slice({last}, one, far)", 1500),
+    "reshapes that do not cancel": lambda: chain(
+        "t{i} = Transpose({last})  {out} = Reshape(t{i}, rows_of_4)", 60
+    ),
+    "constants made from constants": lambda: constants_each_used(1500),
+    "a sequence": lambda: chain(
+        "{out} = SequenceInsert({last}, row)",
+        1100,
+        start="row = Slice(x, zero, one)  v0 = SequenceEmpty()",
+        end="ConcatFromSequence<axis=0>({last})",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LONG_CHAINS)
+def test_a_long_chain_builds_under_the_caps_and_is_right(name, capped, tmp_path):
+    model = parse(LONG_CHAINS[name]())
+    x = np.random.default_rng(0).standard_normal((1501, 4), np.float32)
+    np.save(tmp_path / "x.npy", x)
+    capped("run", model, "--input=x=x.npy", "--output=.", status=0)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    expected = session.run(None, {"x": x})[0]
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), expected, rtol=1e-4, strict=True)
 
 
 def test_a_constant_too_large_for_memory_is_refused_before_it_is_computed(capped):

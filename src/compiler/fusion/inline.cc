@@ -34,6 +34,7 @@ const Layout& KernelBuilder::layout(ValueId value) {
     } else {
       invariant(roles_[value] == Role::Inline, "a value is loaded before it is stored");
       compute(*index_.producer(value));
+      segment_.stored_late.push_back(value);
     }
   }
   return layouts_[value];

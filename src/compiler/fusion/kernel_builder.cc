@@ -250,14 +250,9 @@ void KernelBuilder::append(Task task) {
 }
 
 std::vector<Task> KernelBuilder::collect(const std::function<void()>& fill) {
-  // A value that is stored late, on demand, exists only in the block that stored it.
-  std::vector<bool> had_layout;
-  for (const Layout& layout : layouts_) had_layout.push_back(layout.buffer >= 0);
   Segment outer = std::exchange(segment_, {});
   fill();
-  for (std::size_t value = 0; value < layouts_.size(); ++value) {
-    if (!had_layout[value] && roles_[value] == Role::Inline) layouts_[value] = {};
-  }
+  for (const ValueId value : segment_.stored_late) layouts_[value] = {};
   return std::exchange(segment_, std::move(outer)).tasks;
 }
 

@@ -105,6 +105,7 @@ class KernelBuilder {
     std::vector<Task> tasks;
     std::unordered_map<BufferId, int> last_writer;
     std::unordered_map<ValueId, BufferId> dense_copies;
+    std::vector<ValueId> stored_late;  ///< Inline values that were stored on demand, and exist only in this list.
   };
   Segment segment_;
   std::vector<bool> open_to_merging_;

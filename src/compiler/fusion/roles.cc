@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "compiler/folding_allowance.h"
 #include "ir/views.h"
 #include "sym/shape.h"
 
@@ -13,6 +14,8 @@ constexpr int kMaxInlinedInstructions = 256;
 constexpr int kMaxIndexOnlyInstructions = 48;
 constexpr int kMaxLookupInstructions = 10;
 constexpr std::size_t kMaxInlinedParts = 4;
+// Inlining recurses through views of views, which are left only where their indices were too long to compose.
+constexpr int kMaxInlinedViews = 64;
 // Inlining may compute an element this many times on average; padding and overlapping slices stay below it.
 constexpr double kMaxRecomputation = 1.5;
 // A folded constant may outgrow its sources only up to these sizes, so quantised weights stay quantised.
@@ -27,12 +30,14 @@ struct Demand {
   bool shared = false;
   double evaluations = 0;
   bool in_inner_loop = false;  // Of a reduction or of attention.
+  int views = 0;               // Between the value and its kernel.
 
   void add(const Demand& other) {
     shared = shared || other.shared || (used && kernel != other.kernel);
     in_memory = in_memory || other.in_memory;
     in_inner_loop = in_inner_loop || other.in_inner_loop;
     evaluations = std::max(evaluations, other.evaluations);
+    views = std::max(views, other.views);
     kernel = other.kernel;
     used = true;
   }
@@ -58,7 +63,8 @@ class RoleAssigner {
         options_(options),
         roles_(index.graph().types.size()),
         demands_(roles_.size()),
-        origins_(roles_.size()) {}
+        origins_(roles_.size()),
+        allowance_(index) {}
 
   std::vector<Role> run() && {
     for_each_node(index_.graph().main, [&](const ir::Node& node, const ir::Block&) { trace_origin(node); });
@@ -101,12 +107,13 @@ class RoleAssigner {
            });
   }
 
-  bool may_fold(ValueId value) const {
+  bool may_fold(ValueId value) {
     if (!options_.fold_constants || !index_.is_constant(value)) return false;
     if (is_quantised_operand(value)) return true;
     const Origin& origin = origins_[value];
-    return bytes(value) <= 2 * origin.bytes * (origin.quantised ? 0.75 : 1) ||
-           bytes(value) <= (origin.quantised ? kMaxDequantisedBytes : kMaxExpandedBytes);
+    const bool is_small = bytes(value) <= 2 * origin.bytes * (origin.quantised ? 0.75 : 1) ||
+                          bytes(value) <= (origin.quantised ? kMaxDequantisedBytes : kMaxExpandedBytes);
+    return is_small && allowance_.admit(value);
   }
 
   // Loading a narrower type is cheaper than loading its wide copy.
@@ -119,7 +126,7 @@ class RoleAssigner {
     const ValueId value = node.outputs[0];
     const Demand& demand = demands_[value];
     if (node.as<ir::Weight>() != nullptr || node.as<ir::Literal>() != nullptr) return Role::Folded;
-    if (index_.view(value) != nullptr) return Role::Inline;
+    if (index_.view(value) != nullptr) return demand.views < kMaxInlinedViews ? Role::Inline : Role::Stored;
     if (origins_[value].index_only_instructions >= 0 && !demand.in_memory) return Role::Inline;
     if (only_widens(node) && !demand.in_memory) return Role::Inline;
     if (may_fold(value)) return Role::Folded;
@@ -144,7 +151,11 @@ class RoleAssigner {
   void pass_on(const ir::Node& node, Role role, const ir::Block& block) {
     const ValueId value = node.outputs.empty() ? -1 : node.outputs[0];
     const Demand in_memory{.in_memory = true};
-    if (role == Role::Inline && index_.view(value) != nullptr) return ask(node.inputs[0], demands_[value], block);
+    if (role == Role::Inline && index_.view(value) != nullptr) {
+      Demand demand = demands_[value];
+      ++demand.views;
+      return ask(node.inputs[0], demand, block);
+    }
     const ir::Body* body = body_of(node);
     const auto* attention = node.as<ir::Attention>();
     const bool loads = body != nullptr || node.as<ir::Concat>() != nullptr || node.as<ir::Scatter>() != nullptr ||
@@ -200,6 +211,7 @@ class RoleAssigner {
   std::vector<Role> roles_;
   std::vector<Demand> demands_;
   std::vector<Origin> origins_;
+  FoldingAllowance allowance_;
   std::unordered_map<const void*, int> kernel_sizes_;
 };
 

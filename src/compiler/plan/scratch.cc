@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <numeric>
+#include <set>
 
 #include "base/arithmetic.h"
 #include "compiler/plan/planner.h"
@@ -34,6 +36,32 @@ void find_lifetimes(engine::Program& program, const std::vector<engine::Step>& s
   }
 }
 
+// The highest buffer so far at each step. Listing only those under a new one keeps the plan linear in size.
+class Skyline {
+ public:
+  // Returns the buffers that `id` comes to rest on.
+  std::vector<BufferId> cover(const engine::Interval& steps, BufferId id) {
+    if (steps.first > steps.last) return {};
+    const auto begin = split_at(steps.first);
+    const auto end = split_at(steps.last + 1);
+    std::set<BufferId> covered;
+    for (auto stretch = begin; stretch != end; ++stretch) covered.insert(stretch->second);
+    covered.erase(kNone);
+    begin->second = id;
+    highest_.erase(std::next(begin), end);
+    return {covered.begin(), covered.end()};
+  }
+
+ private:
+  static constexpr BufferId kNone = -1;
+
+  std::map<int, BufferId>::iterator split_at(int step) {
+    return highest_.emplace(step, std::prev(highest_.upper_bound(step))->second).first;
+  }
+
+  std::map<int, BufferId> highest_{{0, kNone}};  // From each of these steps until the next.
+};
+
 }  // namespace
 
 void plan_scratch(engine::Program& program, const Hints& hints) {
@@ -57,16 +85,14 @@ void plan_scratch(engine::Program& program, const Hints& hints) {
   }
 
   constexpr std::int64_t kEffort = 4'000'000;
-  const engine::IntervalPacker packer(intervals);
-  const std::vector<std::int64_t> offsets = packer.search(kEffort).offsets;
+  const std::vector<std::int64_t> offsets = engine::pack_intervals(intervals, kEffort).offsets;
   std::vector<int> upwards(intervals.size());
   std::iota(upwards.begin(), upwards.end(), 0);
   std::stable_sort(upwards.begin(), upwards.end(), [&](int a, int b) { return offsets[a] < offsets[b]; });
+  Skyline skyline;
   for (const int at : upwards) {
     program.scratch_order.push_back(ids[at]);
-    for (const int rival : packer.rivals(at)) {
-      if (offsets[rival] < offsets[at]) program.buffers[ids[at]].below.push_back(ids[rival]);
-    }
+    program.buffers[ids[at]].below = skyline.cover(intervals[at], ids[at]);
   }
 }
 

@@ -1,7 +1,8 @@
 #include "compiler/plan/verifier.h"
 
 #include <algorithm>
-#include <list>
+#include <map>
+#include <set>
 
 #include "base/error.h"
 #include "engine/steps.h"
@@ -9,92 +10,83 @@
 namespace snugrt::compiler {
 namespace {
 
+using engine::Buffer;
 using engine::BufferId;
+using engine::Program;
 
-class PlanVerifier {
- public:
-  explicit PlanVerifier(const engine::Program& program)
-      : program_(program), place_(program.buffers.size(), recent_.end()), born_in_(program.buffers.size(), -1) {
-    std::vector<bool> placed(program.buffers.size());
-    for (const BufferId id : program.scratch_order) {
-      below_.resize(program.buffers.size());
-      below_[id] = program.buffers[id].below;
-      std::sort(below_[id].begin(), below_[id].end());
-      for (const BufferId lower : below_[id])
-        check(placed[lower], "the memory plan places '{}' before what lies below it", name(id));
-      placed[id] = true;
-    }
-    for (BufferId id = 0; id < std::ssize(placed); ++id)
-      check(placed[id] == is_scratch(id), "the memory plan leaves out '{}'", name(id));
+bool is_scratch(const Buffer& buffer) { return buffer.kind == engine::BufferKind::Scratch; }
+
+void verify_order(const Program& program) {
+  std::vector<bool> placed(program.buffers.size());
+  for (const BufferId id : program.scratch_order) {
+    const Buffer& buffer = program.buffers[id];
+    for (const BufferId lower : buffer.below)
+      check(placed[lower], "the memory plan places '{}' before what lies below it", buffer.name);
+    placed[id] = true;
   }
+  for (BufferId id = 0; id < std::ssize(placed); ++id)
+    check(placed[id] == is_scratch(program.buffers[id]), "the memory plan leaves out '{}'", program.buffers[id].name);
+}
 
-  void play(const std::vector<engine::Step>& steps) {
-    for (const engine::Step& step : steps) {
-      std::vector<BufferId> touched;
-      for_each_buffer(step, [&](BufferId id) {
-        if (is_scratch(id)) touched.push_back(id);
-      });
-      // Twice, so that the step's buffers also meet each other.
-      for (int round = 0; round < 2; ++round) {
-        for (const BufferId id : touched) touch(id);
-      }
-      const auto* loop = std::get_if<engine::While>(&step.action);
-      if (loop == nullptr) {
-        for (const auto* list : nested_lists(step)) play(*list);
-      } else {
-        play_loop(loop->steps);
-      }
-    }
-  }
-
- private:
-  bool is_scratch(BufferId id) const { return program_.buffers[id].kind == engine::BufferKind::Scratch; }
-  const std::string& name(BufferId id) const { return program_.buffers[id].name; }
-  bool is_below(BufferId lower, BufferId upper) const {
-    return std::binary_search(below_[upper].begin(), below_[upper].end(), lower);
-  }
-
-  // A run may lay the buffers out afresh from their lifetimes.
-  bool live_together(BufferId a, BufferId b) const {
-    const std::vector<engine::Buffer>& buffers = program_.buffers;
-    return buffers[a].first_step <= buffers[b].last_step && buffers[b].first_step <= buffers[a].last_step;
-  }
-
-  // What an iteration makes is dead when it ends. Repeating the body's uses of older buffers stands for the next one.
-  void play_loop(const std::vector<engine::Step>& steps) {
-    const int start = clock_;
-    play(steps);
-    for_each_step(steps, [&](const engine::Step& step) {
-      for_each_buffer(step, [&](BufferId id) {
-        if (is_scratch(id) && born_in_[id] < start) touch(id);
+void verify_lifetimes(const Program& program, const std::vector<engine::Step>& steps, int& clock) {
+  const auto require_alive = [&](BufferId id, int position) {
+    const Buffer& buffer = program.buffers[id];
+    check(!is_scratch(buffer) || (buffer.first_step <= position && position <= buffer.last_step),
+          "the memory plan gives up '{}' while it is needed", buffer.name);
+  };
+  for (const engine::Step& step : steps) {
+    const int position = clock++;
+    for_each_buffer(step, [&](BufferId id) { require_alive(id, position); });
+    for (const auto* list : nested_lists(step)) verify_lifetimes(program, *list, clock);
+    const auto* loop = std::get_if<engine::While>(&step.action);
+    if (loop == nullptr) continue;
+    // What an iteration makes is dead when it ends. The next one needs the older buffers again.
+    for_each_step(loop->steps, [&](const engine::Step& inner) {
+      for_each_buffer(inner, [&](BufferId id) {
+        if (program.buffers[id].first_step < position) require_alive(id, clock - 1);
       });
     });
   }
+}
 
-  // Everything touched since this buffer's last use must lie wholly above or below it.
-  void touch(BufferId id) {
-    if (born_in_[id] < 0) {
-      born_in_[id] = clock_++;
-    } else {
-      for (auto other = std::next(place_[id]); other != recent_.end(); ++other) {
-        check((is_below(id, *other) || is_below(*other, id)) && live_together(id, *other),
-              "the memory plan lets '{}' overwrite '{}'", name(*other), name(id));
-      }
-      recent_.erase(place_[id]);
-    }
-    place_[id] = recent_.insert(recent_.end(), id);
+// The buffers alive at a step are all apart if each lies above the one before it in the order.
+void verify_neighbours(const Program& program) {
+  const std::vector<BufferId>& order = program.scratch_order;
+  std::set<std::pair<BufferId, BufferId>> lies_below;
+  std::map<int, std::vector<int>> changes;  // By step: the places in the order that come alive or die.
+  for (int place = 0; place < std::ssize(order); ++place) {
+    const Buffer& buffer = program.buffers[order[place]];
+    for (const BufferId lower : buffer.below) lies_below.emplace(lower, order[place]);
+    if (buffer.first_step > buffer.last_step) continue;
+    changes[buffer.first_step].push_back(place);
+    changes[buffer.last_step + 1].push_back(place);
   }
-
-  const engine::Program& program_;
-  std::vector<std::vector<BufferId>> below_;
-  std::list<BufferId> recent_;  // Least recently touched first.
-  std::vector<std::list<BufferId>::iterator> place_;
-  std::vector<int> born_in_;
-  int clock_ = 0;
-};
+  std::set<int> alive;
+  const auto verify_under = [&](std::set<int>::const_iterator above) {
+    if (above == alive.begin() || above == alive.end()) return;
+    const BufferId upper = order[*above];
+    const BufferId lower = order[*std::prev(above)];
+    check(lies_below.contains({lower, upper}), "the memory plan lets '{}' overwrite '{}'", program.buffers[upper].name,
+          program.buffers[lower].name);
+  };
+  for (const auto& [step, places] : changes) {
+    for (const int place : places) {
+      if (alive.erase(place) == 0) alive.insert(place);
+    }
+    for (const int place : places) {
+      verify_under(alive.lower_bound(place));
+      verify_under(alive.upper_bound(place));
+    }
+  }
+}
 
 }  // namespace
 
-void verify_plan(const engine::Program& program) { PlanVerifier(program).play(program.steps); }
+void verify_plan(const Program& program) {
+  verify_order(program);
+  int clock = 0;
+  verify_lifetimes(program, program.steps, clock);
+  verify_neighbours(program);
+}
 
 }  // namespace snugrt::compiler

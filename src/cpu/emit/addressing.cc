@@ -36,14 +36,14 @@ Addressing::Factors Addressing::split(const sym::Term& term) const {
 }
 
 Address Addressing::address(const Expr& e) {
-  Expr base = e.offset();
+  std::vector<sym::Term> base;
   Expr row_stride;
   Expr column_stride;
   Address result;
   for (const sym::Term& term : e.terms()) {
     const auto [coefficient, varying] = split(term);
     if (varying.empty() || (varying.size() == 1 && varying[0]->kind == AtomKind::Loop)) {
-      base += sym::to_expr(term);
+      base.push_back(term);
       if (!varying.empty()) (varying[0]->id == axes_.row ? row_stride : column_stride) += coefficient;
     } else {
       const ValueId value = term_lanes(term);
@@ -51,7 +51,7 @@ Address Addressing::address(const Expr& e) {
       table = combine(Opcode::Apply, ir::Op::Add, table, value);
     }
   }
-  result.base = assembler_.scalar(base);
+  result.base = assembler_.scalar(Expr::sum(std::move(base), e.offset()));
   result.row_stride = assembler_.scalar(row_stride);
   result.column_stride = assembler_.scalar(column_stride);
   return result;

@@ -63,11 +63,11 @@ ScalarId Assembler::scalar(const Expr& value) {
   if (const sym::Atom* atom = value.as_atom()) return scalar(*atom);
   if (const auto known = scalars_.find(value); known != scalars_.end()) return known->second;
 
-  Expr fixed = value.offset();
+  std::vector<sym::Term> fixed;
   for (const sym::Term& term : value.terms()) {
-    if (const Expr whole = sym::to_expr(term); !sym::has_variables(whole)) fixed += whole;
+    if (!sym::has_variables(sym::to_expr(term))) fixed.push_back(term);
   }
-  ScalarId sum = scalar(fixed);
+  ScalarId sum = scalar(Expr::sum(std::move(fixed), value.offset()));
   for (const sym::Term& term : value.terms()) {
     Expr coefficient = term.coefficient;
     std::vector<ScalarId> factors;

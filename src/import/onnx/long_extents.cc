@@ -1,27 +1,19 @@
 #include "import/onnx/long_extents.h"
 
 #include "ops/values.h"
+#include "sym/length.h"
 
 namespace snugrt::onnx {
 namespace {
 
 constexpr int kMaxAtoms = 100;
 
-bool fits(const Expr& e, int& atoms_left) {
-  for (const sym::Term& term : e.terms()) {
-    for (const sym::AtomRef& atom : term.factors) {
-      if (--atoms_left < 0 || !fits(atom->a, atoms_left) || !fits(atom->b, atoms_left)) return false;
-    }
-  }
-  return true;
-}
-
 }  // namespace
 
 Value with_short_extents(Value x, const std::function<Expr(const Expr&)>& name) {
   Shape shape = x.shape();
   for (Expr& extent : shape) {
-    if (int atoms_left = kMaxAtoms; !fits(extent, atoms_left)) extent = name(extent);
+    if (sym::is_longer_than(extent, kMaxAtoms)) extent = name(extent);
   }
   return shape == x.shape() ? x : ops::reindex(x, shape, [](const ops::Index& at) { return at; });
 }

@@ -92,6 +92,40 @@ TEST(Plan, TheVerifierFindsEveryMissingOrder) {
   EXPECT_GT(removed, 10);
 }
 
+TEST(Plan, TheVerifierFindsALifetimeThatEndsEarly) {
+  engine::Program program = random_program(0);
+  plan_scratch(program, hint_of(32));
+  for (engine::Buffer& buffer : program.buffers) {
+    --buffer.last_step;
+    EXPECT_THROW(verify_plan(program), Error);
+    ++buffer.last_step;
+  }
+}
+
+TEST(Plan, ThousandsAliveTogetherLieApartInAPlanOfLinearSize) {
+  constexpr BufferId kCount = 6000;
+  std::mt19937 random(0);
+  engine::Program program;
+  for (BufferId made = 0; made < kCount; ++made) {
+    program.buffers.push_back({.bytes = 256 * static_cast<std::int64_t>(1 + random() % 8)});
+    const auto recent = [&] { return std::max(0, made - static_cast<int>(random() % 3000)); };
+    program.steps.push_back(launch({made, recent(), recent()}));
+  }
+  plan_scratch(program, hint_of(1));
+  verify_plan(program);
+  const engine::ScratchLayout layout = engine::lay_out_scratch(program, {});
+  const auto end = [&](BufferId id) { return layout.offsets[id] + program.buffers[id].bytes.offset(); };
+  std::size_t listed = 0;
+  for (BufferId a = 0; a < kCount; ++a) {
+    listed += program.buffers[a].below.size();
+    for (BufferId b = a + 1; b <= program.buffers[a].last_step; ++b) {
+      if (end(a) > layout.offsets[b] && end(b) > layout.offsets[a]) FAIL() << a << " overlaps " << b;
+    }
+  }
+  EXPECT_LE(listed, 3 * kCount);
+  EXPECT_LT(layout.bytes, engine::scratch_lower_bound(program, {}).bytes * 11 / 10);
+}
+
 TEST(Plan, WhatALoopReadsOutlivesEveryIteration) {
   engine::Program program;
   program.buffers.assign(3, {.bytes = 1024});
@@ -99,6 +133,8 @@ TEST(Plan, WhatALoopReadsOutlivesEveryIteration) {
   plan_scratch(program, hint_of(1));
   verify_plan(program);
   EXPECT_EQ(engine::lay_out_scratch(program, {}).bytes, 3 * 1024);
+  --program.buffers[0].last_step;
+  EXPECT_THROW(verify_plan(program), Error);
 }
 
 }  // namespace

@@ -7,11 +7,11 @@
 #include <nlohmann/json.hpp>
 
 #include "../common/elements.h"
+#include "../common/shown_progress.h"
 #include "exec_options.h"
 #include "files.h"
 #include "inputs.h"
 #include "profile.h"
-#include "shown_progress.h"
 #include "snugrt/files.h"
 #include "snugrt/memory.h"
 
@@ -21,7 +21,7 @@ namespace {
 /// Whatever --loadEngine names must be an engine of ours; most likely it is TensorRT's.
 Engine load_engine(const Arguments& arguments) {
   try {
-    const ShownProgress progress;
+    const apps::ShownProgress progress;
     return load(arguments.model, arguments.options);
   } catch (const OutOfBudget&) {
     throw;

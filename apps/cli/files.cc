@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "shown_progress.h"
+#include "../common/shown_progress.h"
 #include "signals.h"
 #include "snugrt/files.h"
 
@@ -29,7 +29,7 @@ void write_file(const std::string& path, std::initializer_list<std::string_view>
 }
 
 Engine open_model(const std::string& path, const CompileOptions& options) {
-  const ShownProgress progress;
+  const apps::ShownProgress progress;
   return open(path, options);
 }
 

@@ -6,10 +6,10 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "../common/shown_progress.h"
 #include "../common/text_stream.h"
 #include "commands.h"
 #include "output.h"
-#include "shown_progress.h"
 #include "snugrt/generator.h"
 #include "snugrt/memory.h"
 
@@ -37,7 +37,7 @@ GenerationConfig configured(GenerationConfig config, const Arguments& arguments)
 }
 
 Generator open_generator(const Arguments& arguments) {
-  const ShownProgress progress;
+  const apps::ShownProgress progress;
   const CompileOptions& options = arguments.options;
   GeneratorOptions settings{LoadOptions(options), options.precision, true, options.tuning_seconds, options.dump_dir};
   settings.device = Generator::device_of_this_rank(options.device).name();
@@ -47,13 +47,13 @@ Generator open_generator(const Arguments& arguments) {
 }
 
 const GenerationResult& wait_for(const Generation& generation) {
-  const ShownProgress progress;
+  const apps::ShownProgress progress;
   return generation.result();
 }
 
 /// Later waits show no progress, which would write over the text.
 std::optional<Token> first_token(const Generation& generation) {
-  const ShownProgress progress;
+  const apps::ShownProgress progress;
   return generation.next();
 }
 

@@ -6,11 +6,11 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "../common/shown_progress.h"
 #include "files.h"
 #include "inputs.h"
 #include "npy.h"
 #include "output.h"
-#include "shown_progress.h"
 #include "snugrt/memory.h"
 
 namespace snugrt::cli {
@@ -43,7 +43,7 @@ void make_folder(const std::string& path) {
 }
 
 NamedTensors run_to_host(const Engine& engine, const NamedTensors& inputs) {
-  const ShownProgress progress;
+  const apps::ShownProgress progress;
   return engine.run(inputs, {.output_device = DeviceId{}});
 }
 

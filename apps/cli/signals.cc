@@ -12,15 +12,16 @@ void note(int signal) { arrived = signal; }
 
 }  // namespace
 
-HeldSignals::HeldSignals() : interrupt_(std::signal(SIGINT, note)), terminate_(std::signal(SIGTERM, note)) {
-  // A shell's background job ignores SIGINT, and must go on doing so.
-  if (interrupt_ == SIG_IGN) std::signal(SIGINT, SIG_IGN);
-  if (terminate_ == SIG_IGN) std::signal(SIGTERM, SIG_IGN);
+HeldSignals::HeldSignals() {
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    previous_handlers_[signal] = std::signal(signal, note);
+    // A shell's background job ignores SIGINT, as nohup's does SIGHUP, and must go on doing so.
+    if (previous_handlers_[signal] == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
 }
 
 HeldSignals::~HeldSignals() {
-  std::signal(SIGINT, interrupt_);
-  std::signal(SIGTERM, terminate_);
+  for (const auto& [signal, handler] : previous_handlers_) std::signal(signal, handler);
   if (const int signal = arrived.exchange(0)) std::raise(signal);
 }
 

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <exception>
+#include <map>
 
 namespace snugrt::cli {
 
-/// Puts off SIGINT and SIGTERM until it is destroyed, so that a file is finished or removed first.
+/// Puts off SIGINT, SIGTERM and SIGHUP until it is destroyed, so that a file is finished or removed first.
 class HeldSignals {
  public:
   /// Not an Error, so that nothing takes it for a failure to recover from.
@@ -19,9 +20,7 @@ class HeldSignals {
   void check() const;
 
  private:
-  using Handler = void (*)(int);
-  Handler interrupt_;
-  Handler terminate_;
+  std::map<int, void (*)(int)> previous_handlers_;
 };
 
 }  // namespace snugrt::cli

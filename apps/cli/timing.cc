@@ -5,7 +5,7 @@
 #include <future>
 #include <numeric>
 
-#include "shown_progress.h"
+#include "../common/shown_progress.h"
 
 namespace snugrt::cli {
 namespace {
@@ -50,7 +50,7 @@ double Timing::mean() const {
 }
 
 Timing time_runs(const Engine& engine, std::span<const Tensor> inputs, const TimingOptions& options) {
-  const ShownProgress progress;
+  const apps::ShownProgress progress;
   run_on_threads(engine, inputs, options.warm_up_seconds, 0, options.threads);
   Timing timing = run_on_threads(engine, inputs, options.seconds, std::max(options.iterations, 1), options.threads);
   for (const auto& [start, end] : timing.spans) timing.latencies.push_back(end - start);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "../common/shown_progress.h"
 #include "gpu_blocks.h"
 #include "model_file.h"
 
@@ -14,6 +15,8 @@ Engine compile_part(Ort::ConstGraph graph, Ort::ConstNode fused_node, CompileOpt
     return std::ranges::none_of(part.inputs, [&](Ort::ConstValueInfo input) { return input.GetName() == hint.first; });
   });
   options.name = std::filesystem::path(graph.GetModelPath()).filename();
+  if (options.name.empty()) options.name = "model";
+  const apps::ShownProgress progress;
   return compile(ModelFile(graph, part, ModelFile::Weights::Real).path(), options);
 }
 

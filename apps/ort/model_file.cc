@@ -2,9 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cerrno>
-#include <cstdlib>
-#include <cstring>
 #include <set>
 
 #include "../common/onnx_message.h"
@@ -14,9 +11,9 @@ namespace {
 
 using namespace apps;  // NOLINT(google-build-using-namespace): the names of onnx.proto's fields.
 
-constexpr char kDataFile[] = "weights";
 constexpr std::size_t kLargestInlineBytes = std::size_t{16} << 10;
 constexpr std::size_t kDataAlignment = 256;
+constexpr std::size_t kMostOpenFiles = 32;  // Some exporters write a file for each tensor, and descriptors are few.
 
 template <typename T>
 void add_one(Message& message, AttributeField field, Ort::ConstOpAttr attribute) {
@@ -80,33 +77,15 @@ Ort::ConstTensorTypeAndShapeInfo tensor_type_of(Ort::ConstValueInfo value) {
   return type.GetONNXType() == ONNX_TYPE_TENSOR ? type.GetTensorTypeAndShapeInfo() : Ort::ConstTensorTypeAndShapeInfo();
 }
 
-ModelFile::Folder::Folder() {
-  const char* chosen = std::getenv("TMPDIR");  // Not /tmp by default, which is often memory.
-  std::string name = fmt::format("{}/snugrt-XXXXXX", chosen != nullptr && *chosen != 0 ? chosen : "/var/tmp");
-  if (mkdtemp(name.data()) == nullptr) {
-    throw Error(fmt::format("cannot make '{}': {}; set TMPDIR to a writable folder", name, std::strerror(errno)));
-  }
-  path = name;
-}
-
-ModelFile::Folder::~Folder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path, ignored);
-}
-
 ModelFile::ModelFile(Ort::ConstGraph graph, const Part& part, Weights weights)
-    : model_folder_(std::filesystem::path(graph.GetModelPath()).parent_path()),
-      weights_(weights),
-      data_(folder_.path / kDataFile, std::ios::binary) {
+    : model_folder_(std::filesystem::path(graph.GetModelPath()).parent_path()), weights_(weights) {
   Message model;
   model.add(kIrVersion, graph.GetOnnxIRVersion()).add(kGraph, graph_message(part, constants_read_by(part.nodes), {}));
   for (const auto& [domain, version] : graph.GetOperatorSets()) {
     model.add(kOpsetImport, Message().add(1, domain).add(2, version).text());
   }
-  if (!(std::ofstream(path(), std::ios::binary) << model.text()).flush() || !data_.flush()) {
-    throw Error(fmt::format("cannot write into '{}': {}", folder_.path.string(), std::strerror(errno)));
-  }
-  std::filesystem::resize_file(folder_.path / kDataFile, data_bytes_);
+  model_.write(0, model.text());
+  data_.resize(data_bytes_);
 }
 
 std::optional<Ort::ConstNode> ModelFile::node_named(const std::string& name) const {
@@ -120,7 +99,7 @@ std::string ModelFile::graph_message(const Part& part, const Values& initializer
   for (const Ort::ConstValueInfo& initializer : initializers) {
     Ort::ConstValue tensor;
     Ort::ThrowOnError(initializer.GetInitializer(tensor));
-    graph.add(kInitializer, tensor_message(initializer.GetName(), tensor, link_to(initializer)));
+    graph.add(kInitializer, tensor_message(initializer.GetName(), tensor, stored_place(initializer)));
   }
   for (const Ort::ConstValueInfo& input : part.inputs) graph.add(kGraphInput, value_message(input));
   for (const Ort::ConstValueInfo& output : part.outputs) graph.add(kGraphOutput, value_message(output));
@@ -188,26 +167,26 @@ std::string ModelFile::tensor_message(const std::string& name, Ort::ConstValue t
   if (bytes.size() <= kLargestInlineBytes) return message.add(kRawData, bytes).text();
   const Place place = stored ? *stored : append(bytes);
   message.add(kDataLocation, std::int64_t{1});
-  message.add(kExternalData, Message().add(1, "location").add(2, place.file).text());
+  message.add(kExternalData, Message().add(1, "location").add(2, place.file->name()).text());
   message.add(kExternalData, Message().add(1, "offset").add(2, std::to_string(place.offset)).text());
   return message.text();
 }
 
-std::optional<ModelFile::Place> ModelFile::link_to(Ort::ConstValueInfo initializer) {
+std::optional<ModelFile::Place> ModelFile::stored_place(Ort::ConstValueInfo initializer) {
   Ort::ExternalInitializerInfo stored(nullptr);
   Ort::ThrowOnError(initializer.GetExternalInitializerInfo(stored));
   if (!stored) return std::nullopt;
-  const std::filesystem::path target = std::filesystem::absolute(model_folder_ / stored.GetFilePath());
-  const auto [link, is_new] = links_.try_emplace(target, fmt::format("link{}", links_.size()));
-  if (is_new) std::filesystem::create_symlink(target, folder_.path / link->second);
-  return Place{link->second, static_cast<std::size_t>(stored.GetFileOffset())};
+  const std::string location = stored.GetFilePath();
+  if (external_data_.size() >= kMostOpenFiles && !external_data_.contains(location)) return std::nullopt;
+  const OpenFile& file = external_data_.try_emplace(location, model_folder_ / location).first->second;
+  return Place{&file, static_cast<std::size_t>(stored.GetFileOffset())};
 }
 
 ModelFile::Place ModelFile::append(std::string_view bytes) {
   const std::size_t offset = data_bytes_;
-  if (weights_ == Weights::Real) data_.seekp(static_cast<std::streamoff>(offset)) << bytes;
+  if (weights_ == Weights::Real) data_.write(offset, bytes);
   data_bytes_ += (bytes.size() + kDataAlignment - 1) / kDataAlignment * kDataAlignment;
-  return {kDataFile, offset};
+  return {&data_, offset};
 }
 
 }  // namespace snugrt::ort

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
 #include <map>
 #include <optional>
 #include <string>
 
 #include "host.h"
+#include "open_file.h"
 
 namespace snugrt::ort {
 
@@ -23,29 +23,21 @@ Values operands_of(Ort::ConstNode node);
 /// Null if the value is not known to be a tensor.
 Ort::ConstTensorTypeAndShapeInfo tensor_type_of(Ort::ConstValueInfo value);
 
-/// A part as an ONNX model in a temporary folder. An engine maps its model, so unlike bytes in memory, the files cost
-/// no resident memory, and they may be removed as soon as it is compiled.
+/// A part as an ONNX model in temporary files. An engine maps its model, so unlike bytes in memory, the files cost
+/// no resident memory, and they may be closed as soon as it is compiled.
 class ModelFile {
  public:
   enum class Weights { Real, Zero };  ///< Zero costs no writing. It spares the small tensors, which may hold shapes.
 
   ModelFile(Ort::ConstGraph graph, const Part& part, Weights weights);
 
-  std::string path() const { return folder_.path / "model.onnx"; }
+  std::string path() const { return model_.path(); }
   /// The part's node that is, or whose subgraph holds, the file's node of this name.
   std::optional<Ort::ConstNode> node_named(const std::string& name) const;
 
  private:
-  struct Folder {
-    Folder();
-    ~Folder();
-    Folder(const Folder&) = delete;
-    Folder& operator=(const Folder&) = delete;
-    std::filesystem::path path;
-  };
-
   struct Place {
-    std::string file;  ///< In the folder.
+    const OpenFile* file;
     std::size_t offset;
   };
 
@@ -55,15 +47,15 @@ class ModelFile {
   std::string attribute_message(Ort::ConstOpAttr attribute);
   std::string tensor_message(const std::string& name, Ort::ConstValue tensor, const std::optional<Place>& stored = {});
 
-  /// Where an initializer lies among the model's own external data, if it does.
-  std::optional<Place> link_to(Ort::ConstValueInfo initializer);
+  /// Where an initializer lies among the model's own external data, if it is to be read there.
+  std::optional<Place> stored_place(Ort::ConstValueInfo initializer);
   Place append(std::string_view bytes);
 
-  Folder folder_;
   std::filesystem::path model_folder_;
-  std::map<std::filesystem::path, std::string> links_;  ///< By their targets.
   Weights weights_;
-  std::ofstream data_;
+  OpenFile model_;
+  OpenFile data_;
+  std::map<std::string, OpenFile> external_data_;  ///< By their locations in the original model.
   std::size_t data_bytes_ = 0;
   std::map<std::string, Ort::ConstNode> nodes_;
 };

@@ -44,10 +44,16 @@ std::string_view without_byte_order_mark(std::string_view text) {
 
 std::vector<std::string> read_labels(const std::string& folder, const TextField& field) {
   std::ifstream file(folder + "/" + file_name(field));
+  file.peek();  // A folder opens, and fails only here.
   if (!file) field.reject("names a file that cannot be read");
+  const std::string text(std::istreambuf_iterator<char>{file}, {});
   std::vector<std::string> labels;
-  for (std::string line; std::getline(file, line);) labels.push_back(line.substr(0, line.find('\r')));
-  if (!labels.empty()) labels[0] = std::string(without_byte_order_mark(labels[0]));
+  for (std::string_view rest = without_byte_order_mark(text); !rest.empty();) {
+    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+    labels.emplace_back(line.substr(0, line.find_last_not_of(" \t") + 1));
+    rest.remove_prefix(line.size());
+    rest.remove_prefix(rest.starts_with("\r\n") ? 2 : rest.empty() ? 0 : 1);
+  }
   return labels;
 }
 

@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <set>
 
+#include "../common/shown_progress.h"
+
 namespace snugrt::server {
 namespace {
 
@@ -148,6 +150,7 @@ Repository::Versions Repository::read(const std::string& name) {
   const std::string folder = root_ + name;
   require_inside(root_, folder);
   const ModelConfig config = read_config(folder, name);
+  const apps::ShownProgress progress;
   Versions versions;
   for (const std::string& version : versions_in(folder, config)) {
     versions.push_back(load_version({{name, version}, folder + "/" + version, config, options_, residency_}));

@@ -38,10 +38,12 @@ def huge_model(write_model, tmp_path):
 def on_a_terminal(*command):
     """The process, and a function that waits until it has shown some text on standard error."""
     terminal, its_end = pty.openpty()
-    # Under a shell's `&`, the tests would pass on an ignored SIGINT.
-    process = subprocess.Popen(
-        command, stderr=its_end, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    )
+
+    def heed_signals():  # Under a shell's `&` or nohup, they would be ignored.
+        for stop in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(stop, signal.SIG_DFL)
+
+    process = subprocess.Popen(command, stderr=its_end, preexec_fn=heed_signals)
     os.close(its_end)
 
     def wait_to_see(text):
@@ -58,8 +60,13 @@ def on_a_terminal(*command):
         os.close(terminal)
 
 
-@pytest.mark.parametrize("interface", ["cli", "python"])
-def test_saving_shows_progress_and_ctrl_c_keeps_the_old_file(interface, huge_model, cli, tmp_path):
+@pytest.mark.parametrize(
+    ("interface", "stop"),
+    [("cli", signal.SIGINT), ("cli", signal.SIGHUP), ("python", signal.SIGINT)],
+)
+def test_saving_shows_progress_and_ctrl_c_keeps_the_old_file(
+    interface, stop, huge_model, cli, tmp_path
+):
     (tmp_path / "out").mkdir()
     engine = tmp_path / "out/model.snug"
     engine.write_text("old")
@@ -76,8 +83,8 @@ def test_saving_shows_progress_and_ctrl_c_keeps_the_old_file(interface, huge_mod
         time.sleep(1)
         process.send_signal(signal.SIGCONT)
         wait_to_see(b"saving")
-        process.send_signal(signal.SIGINT)
-        assert process.wait(timeout=60) == -signal.SIGINT
+        process.send_signal(stop)
+        assert process.wait(timeout=60) == -stop
     assert os.listdir(engine.parent) == [engine.name]
     assert engine.read_text() == "old"
 

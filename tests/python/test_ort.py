@@ -2,6 +2,9 @@
 
 import gc
 import re
+import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -188,9 +191,40 @@ def test_external_data_is_read_in_place(write_model, device, tmp_path, monkeypat
     onnx.save(onnx.load(path), path, save_as_external_data=True, location="net.data")
     monkeypatch.chdir(tmp_path)
     session = open_session(path.name, device)
-    written = re.findall(r"(\w+)-(\w+) .*/snugrt-\w+/weights", Path("/proc/self/maps").read_text())
+    written = re.findall(r"(\w+)-(\w+) .*/snugrt-part-", Path("/proc/self/maps").read_text())
     assert 64 * 64 * 3 * 4 in [int(end, 16) - int(start, 16) for start, end in written]
     assert_matches(session, path, {"x": random.standard_normal((1, 64, 3, 96), np.float32)})
+
+
+def test_external_data_in_many_files_takes_few_descriptors(write_model, device):
+    count, random = 100, np.random.default_rng(0)
+    steps = "  ".join(f"s{i} = Add(t{i}, w{i})  t{i + 1} = Sin(s{i})" for i in range(count))
+    weights = {f"w{i}": random.standard_normal(5000, np.float32) for i in range(count)}
+    path = write_model(f"g (float[5000] t0) => (float[5000] t{count}) {{ {steps} }}", **weights)
+    onnx.save(onnx.load(path), path, save_as_external_data=True, all_tensors_to_one_file=False)
+    session = open_session(path, device)
+    assert (
+        0
+        < sum(file.resolve().parent == path.parent for file in Path("/proc/self/fd").iterdir())
+        <= 32
+    )
+    assert_matches(session, path, {"t0": weights["w0"]})
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_full_disk_or_a_killed_process_leaves_no_file(killed, perceptron, tmp_path, monkeypatch):
+    script = f"""if True:
+        import onnxruntime, resource, signal, snugrt, sys
+        signal.signal(signal.SIGXFSZ, signal.{"SIG_DFL" if killed else "SIG_IGN"})
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        snugrt.ort.session(sys.argv[1], "cpu")"""
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    done = subprocess.run([sys.executable, "-c", script, perceptron.path], capture_output=True)
+    assert done.returncode == (-signal.SIGXFSZ if killed else 1)
+    assert killed or b"temporary': File too large; set TMPDIR" in done.stderr
+    assert not list(tmp_path.glob("temporary/snugrt*"))
 
 
 @pytest.mark.parametrize("chosen", [None, "1"])

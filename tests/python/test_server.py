@@ -202,7 +202,7 @@ def test_a_configuration_is_honoured(perceptron, repository, serve, protocol):
             client.infer("mlp", perceptron.x)
 
 
-@pytest.mark.parametrize("newline", ["\r\n", "\n"])
+@pytest.mark.parametrize("newline", ["\r\n", "\n", "\r"])
 def test_files_saved_on_windows_under_any_path_are_read(
     newline, perceptron, cli, tmp_path, protocol
 ):
@@ -213,7 +213,7 @@ def test_files_saved_on_windows_under_any_path_are_read(
         output {{ name: "y" data_type: TYPE_FP32 dims: 8 label_filename: "mes étiquettes.txt" }}
     """
     labels = [f"é {i}" for i in range(8)]
-    for file, text in [("config.pbtxt", config), ("mes étiquettes.txt", "\n".join(labels) + "\n")]:
+    for file, text in [("config.pbtxt", config), ("mes étiquettes.txt", " \n".join(labels) + "\n")]:
         (repository / name / file).write_text(text, "utf-8-sig", newline=newline)
     with Server(cli.path, repository, "--device", "cpu") as server:
         client = server.client(protocol)

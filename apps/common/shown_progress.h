@@ -2,7 +2,7 @@
 
 #include "snugrt/progress.h"
 
-namespace snugrt::cli {
+namespace snugrt::apps {
 
 /// While it lives, long work on this thread shows its progress on a terminal.
 class ShownProgress {
@@ -10,4 +10,4 @@ class ShownProgress {
   ProgressScope scope_{[this](const Progress& progress) { meter_.show(progress); }};
 };
 
-}  // namespace snugrt::cli
+}  // namespace snugrt::apps

@@ -27,6 +27,7 @@ InferResult echo(const InferRequest& request) {
 
 void infer_over_http(std::string body, std::size_t json_bytes) {
   json_bytes = std::min(json_bytes, body.size());
+  if (body.size() % 2 == 0) body.reserve(body.size() + 64);  // With this much to spare, it is parsed in place.
   AnswerFormat format;
   const InferRequest request = read_infer(std::make_shared<const std::string>(std::move(body)), json_bytes, format);
   std::string answer;

@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <optional>
+#include <string>
 
 #include "snugrt/engine.h"
 #include "snugrt/progress.h"
@@ -31,6 +32,16 @@ class Interruptible {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }};
 };
+
+/// What `convert` returns. An Error from it names the argument.
+template <typename Convert>
+Tensor convert_named(const std::string& name, const Convert& convert) {
+  try {
+    return convert();
+  } catch (const Error& error) {
+    throw Error("cannot use '" + name + "': " + error.what());
+  }
+}
 
 /// Each throws Error for what SnugRT does not have.
 DType from_dlpack_type(nb::dlpack::dtype given);

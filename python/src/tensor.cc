@@ -114,13 +114,9 @@ NamedTensors lend_tensors(const nb::dict& sources, std::vector<Tensor>& keep_ali
   NamedTensors tensors;
   for (const auto [key, source] : sources) {
     const std::string name = nb::str(key).c_str();
-    try {
-      const Tensor& held = keep_alive.emplace_back(to_tensor(source));
-      const bool lent = !nb::isinstance<Tensor>(source);
-      tensors.emplace_back(name, lent ? Tensor(held.data(), held.dtype(), held.shape(), held.device()) : held);
-    } catch (const Error& error) {
-      throw Error("cannot use '" + name + "': " + error.what());
-    }
+    const Tensor& held = keep_alive.emplace_back(convert_named(name, std::bind_front(to_tensor, source)));
+    const bool lent = !nb::isinstance<Tensor>(source);
+    tensors.emplace_back(name, lent ? Tensor(held.data(), held.dtype(), held.shape(), held.device()) : held);
   }
   return tensors;
 }

@@ -55,11 +55,7 @@ nb::object try_run(const Torch& torch, const Engine& engine, nb::handle inputs) 
   }
   std::vector<Tensor> lent;
   for (auto& [name, tensor] : named) {
-    try {
-      tensor = lent.emplace_back(torch.lend(tensors[lent.size()]));
-    } catch (const Error& error) {
-      throw Error("cannot use '" + name + "': " + error.what());
-    }
+    tensor = lent.emplace_back(convert_named(name, [&] { return torch.lend(tensors[lent.size()]); }));
     if (tensor.device() != engine.device()) return nb::none();
   }
   return torch.run(engine, tensors, lent, [&] { return engine.order_inputs(named); });

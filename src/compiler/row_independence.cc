@@ -8,16 +8,13 @@
 
 #include "base/error.h"
 #include "base/overloaded.h"
+#include "compiler/passes/access.h"
 #include "ir/body_builder.h"
 #include "ir/views.h"
 #include "sym/transform.h"
 
 namespace snugrt::compiler {
 namespace {
-
-using ir::ValueId;
-using sym::Expr;
-using sym::Shape;
 
 /// What lies at o * inner + j along `axis` in the run on row r lies at (o * batch + r) * inner + j in the batch's.
 /// With no axis, the value is the same in both runs.
@@ -329,17 +326,10 @@ class Proof {
   /// Turns a load from a Concat that has no layout into one from its part, if that is always the same.
   void look_into_concat(ir::Instruction& load) const {
     const auto found = deferred_.find(load.slot);
-    const auto* concat = found == deferred_.end() ? nullptr : found->second->as<ir::Concat>();
-    if (concat == nullptr) return;
-    Expr position = load.index[concat->axis];
-    for (const ValueId part : found->second->inputs) {
-      const Expr& extent = shape(part)[concat->axis];
-      if (sym::proves_non_negative(position) && sym::proves_less(position, extent)) {
-        load.slot = part;
-        load.index[concat->axis] = position;
-        return;
-      }
-      position = position - extent;
+    if (found == deferred_.end() || found->second->as<ir::Concat>() == nullptr) return;
+    if (const std::optional<Access> part = through_concat(graph_, *found->second, load.index)) {
+      load.slot = part->value;
+      load.index = part->index;
     }
   }
 

@@ -73,4 +73,8 @@ Value saturate_to(Value x, DType dtype) {
 
 DType widened(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
 
+Value widen(Value x) { return convert(x, widened(x.dtype())); }
+
+Scalar real(Point& point, const Expr& value, DType type) { return convert(point.index(value), type); }
+
 }  // namespace snugrt::ops

@@ -23,6 +23,9 @@ Value saturate_to(Value x, DType dtype);
 
 /// Float32 in place of a half, for results on the way to a final one; any other type as it is.
 DType widened(DType dtype);
+Value widen(Value x);
+/// A size or a position as a float.
+Scalar real(Point& point, const Expr& value, DType type = DType::F32);
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 }  // namespace snugrt::ops

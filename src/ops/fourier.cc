@@ -29,7 +29,7 @@ struct Complex {
   }
 };
 
-Scalar as_f64(Point& point, const Expr& value) { return convert(point.index(value), DType::F64); }
+Scalar as_f64(Point& point, const Expr& value) { return real(point, value, DType::F64); }
 
 Complex product(const Complex& a, const Complex& b, const std::function<Value(Value, Value)>& times) {
   if (!a.imaginary) return {times(a.real, b.real), times(a.real, b.imaginary)};

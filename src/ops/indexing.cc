@@ -74,6 +74,12 @@ Value scatter_to(Value x, Value updates, const std::function<Index(Point&)>& tar
 
 }  // namespace
 
+Expr wrapped_position(GraphBuilder& graph, const Expr& position, const Expr& extent) {
+  const Expr wrapped = from_the_end(position, extent);
+  graph.require(sym::less_equal(0, wrapped) * sym::less(wrapped, extent), "an index is out of range");
+  return wrapped;
+}
+
 Expr wrapped_index(Point& point, const Scalar& index, const Expr& extent) {
   return point.checked_index(from_the_end(point, index, extent), extent);
 }
@@ -86,10 +92,7 @@ Value gather(Value x, Value indices, std::int64_t axis) {
 
   // One known index makes a view, which needs no check for each element.
   if (indices.size() == 1 && x.graph().contents(indices) != nullptr) {
-    const Expr given = to_expr(indices);
-    const Expr position = given + sym::less(given, 0) * extent;
-    x.graph().require(sym::less_equal(0, position) * sym::less(position, extent), "an index is out of range");
-    return reshape(narrow(x, along, position, 1), shape);
+    return reshape(narrow(x, along, wrapped_position(x.graph(), to_expr(indices), extent), 1), shape);
   }
   return map(x.graph(), x.dtype(), shape, [&](Point& point) {
     const Index& at = point.at();

@@ -9,6 +9,12 @@
 // the run.
 namespace snugrt::ops {
 
+/// Unchecked, and so perhaps still out of range.
+inline Expr from_the_end(const Expr& position, const Expr& extent) {
+  return position + sym::less(position, 0) * extent;
+}
+/// The same, required to lie in [0, extent).
+Expr wrapped_position(GraphBuilder& graph, const Expr& position, const Expr& extent);
 /// A loaded integer as an index into an axis of this extent.
 Expr wrapped_index(Point& point, const Scalar& index, const Expr& extent);
 

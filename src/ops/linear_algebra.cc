@@ -187,7 +187,7 @@ Value determinant(Value x) {
   expect_min_rank(x, 2, "the input");
   const Expr side = require_equal(x.graph(), x.dim(-2), x.dim(-1), "the sides of the matrix");
   const Shape batch = part(x.shape(), 0, x.rank() - 2);
-  const Value matrices = reshape(convert(x, widened(x.dtype())), {sym::product(batch), side, side});
+  const Value matrices = reshape(widen(x), {sym::product(batch), side, side});
   const Value ones = full(x.graph(), matrices.dtype(), {matrices.dim(0)}, 1);
   const auto step = [](const Expr& k, const Values& carried) { return eliminate(k, carried[0], carried[1]); };
   return convert(reshape(repeat(x.graph(), side, {matrices, ones}, step)[1], batch), x.dtype());

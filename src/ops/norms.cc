@@ -12,8 +12,6 @@
 namespace snugrt::ops {
 namespace {
 
-Value widen(Value x) { return convert(x, widened(x.dtype())); }
-
 Value widen_to_real(Value x) { return is_float(x.dtype()) ? widen(x) : convert(x, DType::F64); }
 
 Value by_channel(Value vector, Value x) {
@@ -53,6 +51,11 @@ Value log_sum_exp(Value x, const Axes& axes) {
   const Value shift =
       unary(reduce(Op::Max, real, axes, true), [](const Scalar& top) { return select(abs(top) < kInfinity, top, 0); });
   return apply(Op::Log, reduce(Op::Add, apply(Op::Exp, real - shift), axes, true)) + shift;
+}
+
+Value safe_softmax(Value x, std::int64_t axis) {
+  return elementwise(x.dtype(), {softmax(x, axis), reduce(Op::Max, x, {axis}, true)},
+                     [](Scalars s) { return select(equal(s[1], -kInfinity), 0, s[0]); });
 }
 
 Moments moments(Value x, const Axes& axes) {

@@ -12,6 +12,9 @@ Value lp_norm(Value x, double p, const Axes& axes);
 /// log(sum of exp(x)), keeping the axes, without overflow.
 Value log_sum_exp(Value x, const Axes& axes);
 
+/// Softmax, but zeros for a row that is all -inf.
+Value safe_softmax(Value x, std::int64_t axis);
+
 struct Moments {
   Value mean;
   Value variance;

@@ -87,14 +87,14 @@ Value average_pool(Value x, const PoolWindow& window, bool count_padding) {
       const bool whole =
           !window.ceil_mode && low == -window.pads_before[k] && high == x.dim(k + 2) + window.pads_after[k];
       const Expr taps = whole ? window.taps[k] : taps_within(window, k, point.at()[k + 2], low, high);
-      count = count * convert(point.index(taps), sums.dtype());
+      count = count * real(point, taps, sums.dtype());
     }
     return point.load(sums, point.at()) / count;
   });
 }
 
 Value lp_pool(Value x, const PoolWindow& window, double p) {
-  const Value wide = convert(x, widened(x.dtype()));
+  const Value wide = widen(x);
   const Value sums = sum_pool(power(apply(Op::Abs, wide), scalar_like(wide, p)), window);
   return convert(power(sums, scalar_like(wide, 1 / p)), x.dtype());
 }

@@ -12,8 +12,6 @@
 namespace snugrt::ops {
 namespace {
 
-Scalar real(Point& point, const Expr& value) { return convert(point.index(value), DType::F32); }
-
 /// Resizes one axis. Filters are separable, so a resize is one of these for each axis.
 class AxisResizer {
  public:
@@ -104,6 +102,7 @@ class AxisResizer {
 
   /// A position halfway between two elements must come out exactly so, which a rounded scale would spoil.
   Scalar unscaled(Point& point, const Scalar& position) const {
+    if (target_.step) return position * point.load(target_.step, {});
     const bool has_ties =
         options_.rounding == NearestRounding::HalfDown || options_.rounding == NearestRounding::HalfUp;
     if (target_.scale || options_.interpolation != Interpolation::Nearest || !has_ties) return position / scale(point);

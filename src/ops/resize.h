@@ -43,6 +43,8 @@ struct ResizedAxis {
   /// TfCropAndResize only: F32 scalars, as fractions of the extent.
   Value crop_start;
   Value crop_end;
+  /// An F32 scalar near 1 / scale. If present, positions are multiplied by it, which rounds otherwise than dividing.
+  Value step;
 };
 
 Value resize(Value x, std::vector<ResizedAxis> axes, const ResizeOptions& options);

@@ -26,8 +26,6 @@ struct Tap {
 };
 using Taps = std::vector<Tap>;
 
-Scalar real(Point& point, const Expr& value, DType type = DType::F32) { return convert(point.index(value), type); }
-
 Taps taps_around(const Scalar& position, Interpolation interpolation) {
   if (interpolation == Interpolation::Nearest) return {{ir::apply(Op::Round, {position}), constant_like(position, 1)}};
   const Scalar below = floor(position);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ops/elementwise.h"
+#include "ops/indexing.h"
 #include "ops/rearrange.h"
 #include "ops/reduce.h"
 #include "ops/values.h"
@@ -114,7 +115,7 @@ Value Sequence::shapes() const {
 Expr Sequence::length() const { return packed_ ? packed_->extents.dim(0) : Expr(std::ssize(tensors_)); }
 
 Expr Sequence::resolve(const Expr& position, const Expr& end) const {
-  const Expr resolved = position + sym::less(position, 0) * length();
+  const Expr resolved = from_the_end(position, length());
   graph_->require(sym::less_equal(0, resolved) * sym::less(resolved, end), "the position is outside the sequence");
   return resolved;
 }

@@ -5,6 +5,7 @@
 #include "ops/activations.h"
 #include "ops/arithmetic.h"
 #include "ops/elementwise.h"
+#include "ops/norms.h"
 #include "ops/products.h"
 #include "ops/rearrange.h"
 #include "ops/recurrent.h"
@@ -93,9 +94,7 @@ Value attention_scores(Value q, Value k, const Scoring& given, ScoreStage stage)
   const Value scores = map(q.graph(), wide, products.shape(), [&](Point& point) {
     return score(point, point.load(products, point.at()), q.dim(3), scoring, stage);
   });
-  if (stage != ScoreStage::Probabilities) return scores;
-  return elementwise(wide, {softmax(scores, -1), reduce(Op::Max, scores, {3}, true)},
-                     [](Scalars s) { return select(equal(s[1], -kInfinity), 0, s[0]); });
+  return stage == ScoreStage::Probabilities ? safe_softmax(scores, -1) : scores;
 }
 
 Value rotary_embedding(Value x, Value cosines, Value sines, bool interleaved) {

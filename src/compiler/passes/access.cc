@@ -39,6 +39,16 @@ Access through_views(const GraphIndex& index, Access access) {
   return access;
 }
 
+std::optional<Access> through_concat(const ir::Graph& graph, const ir::Node& concat, ops::Index at) {
+  const int axis = concat.as<ir::Concat>()->axis;
+  for (const ValueId part : concat.inputs) {
+    const Expr& extent = graph.types[part].shape[axis];
+    if (sym::proves_non_negative(at[axis]) && sym::proves_less(at[axis], extent)) return Access{part, at};
+    at[axis] = at[axis] - extent;
+  }
+  return std::nullopt;
+}
+
 std::optional<BinaryAccess> as_binary(const GraphIndex& index, const Access& access) {
   const auto* map = index.made_by<ir::Map>(access.value);
   if (map == nullptr || map->body.size() != 3) return std::nullopt;

@@ -31,6 +31,9 @@ ir::Scalar expand_map(const GraphIndex& index, ops::Point& point, const Access& 
 /// The same element in the value that a chain of views starts from.
 Access through_views(const GraphIndex& index, Access access);
 
+/// The same element in a part of `concat`, if it provably always lies in that part.
+std::optional<Access> through_concat(const ir::Graph& graph, const ir::Node& concat, ops::Index at);
+
 /// The element as `op` of two others, if a Map defines it so.
 struct BinaryAccess {
   ir::Op op = ir::Op::Add;

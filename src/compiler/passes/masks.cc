@@ -33,8 +33,8 @@ class Expansion {
     const ir::Node* node = index.producer(at.value);
     const bool expands = node != nullptr && (is_square(at.index) || is_cheap(at.value));
     if (!expands || ++splices_ > kMaxSplices) return point_.load(rewriter_[at.value], at.index, guards);
-    if (const auto* concat = node->as<ir::Concat>()) {
-      if (const std::optional<Access> part = select_part(*node, concat->axis, at.index)) return element(*part, guards);
+    if (node->as<ir::Concat>() != nullptr) {
+      if (const auto part = through_concat(index.graph(), *node, at.index)) return element(*part, guards);
     }
     if (node->as<ir::Map>() == nullptr) return point_.load(rewriter_[at.value], at.index, guards);
     return expand_map(index, point_, at, guards, std::bind_front(&Expansion::element, this));
@@ -49,15 +49,6 @@ class Expansion {
            std::ranges::all_of(index.producer(value)->inputs, [&](ValueId input) {
              return index.type(input).dtype != DType::I64 && is_cheap(input, depth - 1);
            });
-  }
-
-  std::optional<Access> select_part(const ir::Node& concat, int axis, ops::Index at) const {
-    for (const ValueId part : concat.inputs) {
-      const Expr& extent = rewriter_.index().type(part).shape[axis];
-      if (sym::proves_non_negative(at[axis]) && sym::proves_less(at[axis], extent)) return Access{part, at};
-      at[axis] = at[axis] - extent;
-    }
-    return std::nullopt;
   }
 
   Rewriter& rewriter_;

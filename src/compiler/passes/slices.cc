@@ -4,12 +4,14 @@
 #include "compiler/passes/access.h"
 #include "compiler/passes/passes.h"
 #include "ir/views.h"
+#include "ops/rearrange.h"
 #include "sym/transform.h"
 
 namespace snugrt::compiler {
 namespace {
 
 using ops::Index;
+using ops::with;
 
 constexpr std::size_t kMaxParts = 4;
 
@@ -17,11 +19,6 @@ struct Part {
   Expr extent;  // Along the axis of the concatenation.
   Index index;  // In the source, over the part's own loop variables.
 };
-
-Index with(Index at, int axis, const Expr& position) {
-  at[axis] = position;
-  return at;
-}
 
 // Parts of one size that differ only in where they start.
 std::optional<Index> as_shifted_copies(const std::vector<Part>& parts, const Index& at, int axis) {

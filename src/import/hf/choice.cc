@@ -1,7 +1,6 @@
 #include "import/hf/choice.h"
 
-#include <limits>
-
+#include "ops/arithmetic.h"
 #include "ops/elementwise.h"
 #include "ops/random.h"
 #include "ops/reduce.h"
@@ -12,12 +11,12 @@ namespace snugrt::hf {
 namespace {
 
 using ops::Expr;
+using ops::kInfinity;
 using ops::Op;
 using ops::Point;
 using ops::Scalar;
 using ops::Value;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// About the square root of a vocabulary over a usual K.
 constexpr std::int64_t kGroup = 64;
 

@@ -13,10 +13,9 @@
 namespace snugrt::aten {
 namespace {
 
+using ops::from_the_end;
 using ops::joined;
 using ops::part;
-
-Expr from_the_end(const Expr& position, const Expr& extent) { return position + sym::less(position, 0) * extent; }
 
 Value slice(Value x, Call& c, int first) {
   const Operand start = c[first + 1];
@@ -56,8 +55,7 @@ Results slice_scatter(Call& c) {
 Results select_scatter(Call& c) {
   const Value x = c[0];
   const int axis = x.axis(c[2].integer());
-  const Expr position = from_the_end(c[3].expr(), x.dim(axis));
-  c.graph().require(sym::less_equal(0, position) * sym::less(position, x.dim(axis)), "an index is out of range");
+  const Expr position = ops::wrapped_position(c.graph(), c[3].expr(), x.dim(axis));
   return overlay(x, ops::unsqueeze(c[1].as(x.dtype()), {axis}), axis, position, 1);
 }
 

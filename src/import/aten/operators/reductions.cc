@@ -14,8 +14,6 @@
 namespace snugrt::aten {
 namespace {
 
-using ops::Scalars;
-
 Axes axes(Call& c) { return axes_of(c[0], c.named("dim")); }
 bool keeps_axes(Call& c) { return c.named("keepdim") && c.named("keepdim").flag(); }
 
@@ -79,12 +77,6 @@ Results along_axis(Call& c, const std::function<Value(Value, std::int64_t)>& fun
   return ops::reshape(function(x.rank() > 0 ? x : ops::flatten(x), c[1].integer()), x.shape());
 }
 
-/// Zeros for a row that is all -inf.
-Value safe_softmax(Value x, std::int64_t axis) {
-  return ops::elementwise(x.dtype(), {ops::softmax(x, axis), ops::reduce(Op::Max, x, {axis}, true)},
-                          [](Scalars s) { return select(equal(s[1], -ops::kInfinity), 0, s[0]); });
-}
-
 /// A sorted, stable order serves callers that ask for less.
 ops::Ranked ranked(Call& c, const Expr& count, bool descending) {
   c.named("sorted");
@@ -118,7 +110,7 @@ Operators reduction_operators() {
       {"linalg_vector_norm", vector_norm},
       {"softmax _softmax", SNUGRT_ATEN(along_axis(c, ops::softmax))},
       {"log_softmax _log_softmax", SNUGRT_ATEN(along_axis(c, ops::log_softmax))},
-      {"_safe_softmax", SNUGRT_ATEN(along_axis(c, safe_softmax))},
+      {"_safe_softmax", SNUGRT_ATEN(along_axis(c, ops::safe_softmax))},
       {"cumsum", SNUGRT_ATEN(along_axis(c, std::bind_front(ops::scan, Add)))},
       {"cumprod", SNUGRT_ATEN(along_axis(c, std::bind_front(ops::scan, Mul)))},
       {"topk", SNUGRT_ATEN(both(ranked(c, c[1].expr(), c[3].flag())))},

@@ -18,16 +18,16 @@ using Reduction = Value (*)(Value, const Axes&);
 
 template <Op kOp>
 Value plain(Value x, const Axes& axes) {
-  const bool logical = x.dtype() == DType::Bool;
-  return ops::reduce(!logical ? kOp : kOp == Op::Max || kOp == Op::Add ? Op::Or : Op::And, x, axes, true);
+  return ops::reduce(kOp, x, axes, true);
 }
 
-Value widen(Value x) { return ops::convert(x, ops::widened(x.dtype())); }
 Value mean(Value x, const Axes& axes) { return ops::mean(x, axes, true); }
 Value l1(Value x, const Axes& axes) { return ops::lp_norm(x, 1, axes); }
 Value l2(Value x, const Axes& axes) { return ops::lp_norm(x, 2, axes); }
-Value log_sum(Value x, const Axes& axes) { return ops::apply(Op::Log, plain<Op::Add>(widen(x), axes)); }
-Value sum_square(Value x, const Axes& axes) { return plain<Op::Add>(ops::apply(Op::Mul, widen(x), widen(x)), axes); }
+Value log_sum(Value x, const Axes& axes) { return ops::apply(Op::Log, plain<Op::Add>(ops::widen(x), axes)); }
+Value sum_square(Value x, const Axes& axes) {
+  return plain<Op::Add>(ops::apply(Op::Mul, ops::widen(x), ops::widen(x)), axes);
+}
 
 Value reduce_with(Call& c, Reduction reduction) {
   Shape axes = c.list("axes", 1).value_or(Shape());

@@ -8,14 +8,19 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #include "base/error.h"
 
 namespace snugrt {
 namespace {
+
+/// A model may have a file for each tensor, and a process is usually allowed 1,024 descriptors.
+constexpr std::size_t kMostDescriptors = 128;
 
 struct Mapping;
 
@@ -32,7 +37,7 @@ Registry& registry() {
 
 struct Mapping : std::enable_shared_from_this<Mapping> {
   std::string path;
-  int descriptor = -1;
+  int descriptor = -1;  ///< Closed where many files are mapped; `path` is then absolute.
   struct stat status{};
   std::byte* begin = nullptr;
 
@@ -81,6 +86,10 @@ Bytes map_open_file(int descriptor, const std::string& path) {
   {
     const std::lock_guard lock(registry().mutex);
     registry().by_end[mapping->begin + size] = mapping.get();
+    if (registry().by_end.size() > kMostDescriptors) {
+      close(std::exchange(mapping->descriptor, -1));
+      mapping->path = std::filesystem::absolute(path);
+    }
   }
   return {{mapping->begin, size}, mapping};
 }
@@ -106,8 +115,11 @@ void check_unchanged(std::span<const std::byte> bytes) {
   if (mapping == nullptr) return;
   const struct stat& then = mapping->status;
   struct stat now{};
-  check(fstat(mapping->descriptor, &now) == 0 && now.st_size == then.st_size &&
-            now.st_mtim.tv_sec == then.st_mtim.tv_sec && now.st_mtim.tv_nsec == then.st_mtim.tv_nsec,
+  const int failed = mapping->descriptor >= 0 ? fstat(mapping->descriptor, &now) : stat(mapping->path.c_str(), &now);
+  // A file that was removed or replaced keeps its contents for the mapping.
+  if (failed != 0 || now.st_dev != then.st_dev || now.st_ino != then.st_ino) return;
+  check(now.st_size == then.st_size && now.st_mtim.tv_sec == then.st_mtim.tv_sec &&
+            now.st_mtim.tv_nsec == then.st_mtim.tv_nsec,
         "'{}' has changed since it was opened; compile or load it again", mapping->path);
 }
 

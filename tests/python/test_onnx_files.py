@@ -1,5 +1,7 @@
 """Model files as people have them: external data, other formats in disguise, and odd exports."""
 
+import os
+
 import numpy as np
 import onnx
 import onnx.version_converter
@@ -37,6 +39,21 @@ def test_external_data_loads_from_any_working_directory(one_file, tmp_path, monk
     for directory, path in ((tmp_path, "folder/model.onnx"), (tmp_path / "folder", "model.onnx")):
         monkeypatch.chdir(directory)
         assert_runs(path)
+
+
+def test_a_file_for_each_tensor_does_not_use_up_descriptors(tmp_path):
+    weights = {f"w{i}": np.full(512, i, np.float32) for i in range(300)}
+    model = parse(f"g (float[512] x) => (y) {{ y = Sum(x, {', '.join(weights)}) }}", **weights)
+    path = tmp_path / "model.onnx"
+    onnx.save(model, path, save_as_external_data=True, all_tensors_to_one_file=False)
+    before = len(os.listdir("/proc/self/fd"))
+    engine = build(path, "cpu")
+    assert len(os.listdir("/proc/self/fd")) - before < 150
+    assert_close(engine.run({"x": weights["w0"]})["y"], sum(weights.values()))
+    for name in list(weights)[200:]:
+        os.utime(tmp_path / name, (0, 0))
+    with pytest.raises(snugrt.Error, match="has changed"):
+        engine.save(tmp_path / "model.snug")
 
 
 def test_external_data_loads_from_beyond_four_gibibytes(tmp_path):

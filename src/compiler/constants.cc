@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "compiler/bytes_of.h"
 #include "compiler/passes/rewrite.h"
 #include "ops/map.h"
 #include "sym/shape.h"
@@ -65,7 +66,7 @@ BufferId Constants::add(ValueId value, const std::function<ir::Value(ir::Value)>
   if (added) {
     const std::string& name = derivation.weights.empty() ? index_.graph().sources[index_.producer(value)->source]
                                                          : index_.graph().weights[derivation.weights[0]].name;
-    const Expr bytes = sym::product(type.shape) * static_cast<std::int64_t>(size_of(type.dtype));
+    const Expr bytes = bytes_of(type);
     entry->second =
         schedule_.add_buffer({.kind = engine::BufferKind::Constant, .bytes = bytes, .name = name}, type.dtype);
     derivations_.emplace(entry->second, std::move(derivation));

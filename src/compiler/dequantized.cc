@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/passes/access.h"
 #include "ir/views.h"
 #include "ops/quantize.h"
 #include "sym/shape.h"
@@ -41,7 +42,7 @@ class Matcher {
   explicit Matcher(ops::Point& point) : point_(point) {}
 
   std::optional<Dequantized> match(Reg reg) const {
-    reg = without_rounding(reg);
+    reg = before_rounding(point_, reg);
     if (point_[reg].code == Code::Apply && point_[reg].op == ir::Op::Mul) {
       const auto [a, b, unused] = point_[reg].args;
       if (auto found = match_difference(a, {point_, b})) return found;
@@ -53,11 +54,6 @@ class Matcher {
  private:
   Scalar real(double value) const { return point_.constant(ir::Number::of_real(value), DType::F32); }
   Formula formula(const Scalar& value) const { return {point_.finish(value), point_.inputs()}; }
-
-  Reg without_rounding(Reg reg) const {
-    while (point_[reg].code == Code::Narrow && is_half(point_[reg].stored)) reg = point_[reg].args[0];
-    return reg;
-  }
 
   std::optional<Dequantized> match_difference(Reg reg, const Scalar& scale) const {
     const ir::Instruction step = point_[reg];

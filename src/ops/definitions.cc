@@ -1,11 +1,12 @@
 #include "ops/definitions.h"
 
 #include <array>
-#include <limits>
 
 #include "base/error.h"
+#include "ops/arithmetic.h"
 #include "ops/cast.h"
 #include "ops/elementwise.h"
+#include "ops/norms.h"
 #include "ops/products.h"
 #include "ops/reduce.h"
 #include "ops/views.h"
@@ -53,7 +54,6 @@ Value gather_pages(Value pool, Value table) {
 }
 
 Value define_attention(const ir::Attention& attention, std::span<const Value> inputs, const ir::TensorType& type) {
-  constexpr double kExcluded = -std::numeric_limits<double>::infinity();
   const Value q = inputs[0];
   const DType wide = ir::register_type(q.dtype());
   const bool paged = attention.table == ir::KeyTable::Rows;
@@ -73,13 +73,9 @@ Value define_attention(const ir::Attention& attention, std::span<const Value> in
     const Index& at = point.at();
     const Scalar takes_part = paged ? is_in_pool(point.load(inputs[3], {at[0], at[3]}), inputs[1])
                                     : point.index(at[3]) < point.index(attention.key_end);
-    return select(takes_part, score, kExcluded);
+    return select(takes_part, score, -kInfinity);
   });
-  Value weights = softmax(scores, -1);
-  if (attention.zero_empty_rows) {
-    weights = elementwise(wide, {weights, reduce(Op::Max, scores, {-1}, true)},
-                          [](Scalars x) { return select(equal(x[1], kExcluded), 0, x[0]); });
-  }
+  const Value weights = attention.zero_empty_rows ? safe_softmax(scores, -1) : softmax(scores, -1);
   return convert(matmul(weights, for_each_head(inputs[2])), type.dtype);
 }
 

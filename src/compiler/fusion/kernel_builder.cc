@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "compiler/bytes_of.h"
 #include "compiler/fusion/loops.h"
 #include "compiler/fusion/merge.h"
 #include "ir/dependence.h"
@@ -32,7 +33,7 @@ void KernelBuilder::Draft::store(BufferId buffer, DType dtype, const Expr& offse
 }
 
 BufferId KernelBuilder::new_buffer(const ir::TensorType& type, const std::string& name) {
-  const Expr bytes = sym::product(type.shape) * static_cast<std::int64_t>(size_of(type.dtype));
+  const Expr bytes = bytes_of(type);
   const auto kind = hints_.follows_from_inputs(bytes) ? engine::BufferKind::Scratch : engine::BufferKind::Dynamic;
   return schedule_.add_buffer({.kind = kind, .bytes = bytes, .name = name}, type.dtype);
 }

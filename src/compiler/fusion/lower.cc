@@ -1,6 +1,7 @@
 #include "compiler/fusion/lower.h"
 
 #include "base/error.h"
+#include "compiler/bytes_of.h"
 #include "compiler/fusion/kernel_builder.h"
 #include "snugrt/progress.h"
 #include "sym/shape.h"
@@ -43,12 +44,8 @@ class Lowering {
     return {std::move(name), index_.type(value).dtype, index_.type(value).shape, buffer};
   }
 
-  Expr bytes(const ir::TensorType& type) const {
-    return sym::product(type.shape) * static_cast<std::int64_t>(size_of(type.dtype));
-  }
-
   BufferId io_buffer(BufferKind kind, std::size_t position, ValueId value, const std::string& name) {
-    return schedule_.add_buffer({kind, static_cast<int>(position), bytes(index_.type(value)), name},
+    return schedule_.add_buffer({kind, static_cast<int>(position), bytes_of(index_.type(value)), name},
                                 index_.type(value).dtype);
   }
 
@@ -85,7 +82,7 @@ class Lowering {
       } else if (!updates_by_scatter(at)) {
         check(index_.type(result) == index_.type(graph_.main.parameters[input]),
               "the output '{}' differs in type from the input that it updates", name);
-        updates.push_back({stage(result, name), buffer, 0, bytes(index_.type(result))});
+        updates.push_back({stage(result, name), buffer, 0, bytes_of(index_.type(result))});
       }
     }
     for (const engine::Copy& update : updates) append(update);
@@ -224,7 +221,7 @@ class Lowering {
         }
         bind_extents(next, type.shape, index_.type(result).shape);
         copies.push_back(
-            {stage(result, source), buffers[at], at < carried ? 0 : (counter - 1) * bytes(type), bytes(type)});
+            {stage(result, source), buffers[at], at < carried ? 0 : (counter - 1) * bytes_of(type), bytes_of(type)});
       }
       if (!counted) read_flag(block.results[0], going);
       append(std::move(next));

@@ -65,6 +65,11 @@ std::optional<BinaryAccess> as_binary(const GraphIndex& index, const Access& acc
                       through_views(index, follow(node, right, access.index))};
 }
 
+ir::Reg before_rounding(const ir::BodyBuilder& body, ir::Reg reg) {
+  while (body[reg].code == ir::Code::Narrow && is_half(body[reg].stored)) reg = body[reg].args[0];
+  return reg;
+}
+
 std::optional<double> uniform_real(const GraphIndex& index, ValueId value) {
   const auto* map = index.made_by<ir::Map>(value);
   if (map == nullptr || map->body.size() != 1 || map->body[0].code != ir::Code::Constant ||

@@ -42,6 +42,9 @@ struct BinaryAccess {
 };
 std::optional<BinaryAccess> as_binary(const GraphIndex& index, const Access& access);
 
+/// The register that `reg` is, but for roundings to halves.
+ir::Reg before_rounding(const ir::BodyBuilder& body, ir::Reg reg);
+
 /// The number that every element of a float value holds, if there is one.
 std::optional<double> uniform_real(const GraphIndex& index, ValueId value);
 

@@ -112,11 +112,6 @@ class Path {
   std::set<ValueId> values_;
 };
 
-ir::Reg before_rounding(const ir::BodyBuilder& body, ir::Reg reg) {
-  while (body[reg].code == Code::Narrow && is_half(body[reg].stored)) reg = body[reg].args[0];
-  return reg;
-}
-
 bool is_accumulator(const ir::BodyBuilder& body, ir::Reg reg) {
   return body[before_rounding(body, reg)].code == Code::Accumulator;
 }

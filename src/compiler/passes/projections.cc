@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "compiler/bytes_of.h"
 #include "compiler/passes/access.h"
 #include "compiler/passes/passes.h"
 #include "ops/elementwise.h"
@@ -112,8 +113,7 @@ ir::Graph join_projections(const ir::Graph& graph, const Hints& hints, std::int6
       std::int64_t bytes = 0;
       for (const ValueId product : products) {
         group.members.push_back(with_bias(index, *index.producer(product)));
-        const ir::TensorType& weight = index.type(index.producer(product)->inputs[1]);
-        bytes += sym::product(weight.shape).offset() * static_cast<std::int64_t>(size_of(weight.dtype));
+        bytes += bytes_of(index.type(index.producer(product)->inputs[1])).offset();
       }
       if (products.size() < 2 || bytes > max_bytes) continue;
       max_bytes -= bytes;

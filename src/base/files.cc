@@ -33,6 +33,7 @@ std::string unfinished_name(const std::string& path) {
 
 std::string file_to_replace(const std::string& path) {
   std::error_code missing;
+  check(!fs::is_directory(path, missing), "cannot write '{}': it is a folder", path);
   // The rename would put a plain file in the place of a device or a pipe.
   check(!fs::is_other(path, missing), "cannot write '{}': it is not a regular file", path);
   return fs::is_symlink(path, missing) && fs::exists(path, missing) ? fs::canonical(path).string() : path;

@@ -58,7 +58,8 @@ std::map<int, std::int64_t> hints_for(const ir::Graph& graph, const Shapes& shap
     inputs.push_back({graph.input_names[i], type.dtype, type.shape});
   }
   runtime::ShapeBinder binder(inputs, graph.symbols);
-  for (const auto& [name, shape] : shapes) binder.bind(input_named(inputs, name), shape);
+  const InputNames names(inputs);
+  for (const auto& [name, shape] : shapes) binder.bind(names.position_of(name), shape);
   std::map<int, std::int64_t> hints;
   for (int symbol = 0; symbol < graph.symbols.size(); ++symbol) {
     if (const auto value = binder.value(symbol)) hints[symbol] = *value;

@@ -28,7 +28,7 @@ std::vector<Tensor> Engine::order_inputs(const NamedTensors& inputs) const {
   const std::vector<engine::Port>& ports = state_->instance->program().inputs;
   std::vector<Tensor> ordered(ports.size());
   for (const auto& [name, tensor] : inputs) {
-    Tensor& slot = ordered[api::input_named(ports, name)];
+    Tensor& slot = ordered[state_->instance->input_names().position_of(name)];
     check(!slot, "input '{}' is given twice", name);
     slot = tensor;
   }

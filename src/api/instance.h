@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "api/build.h"
+#include "api/ports.h"
 #include "runtime/constants.h"
 #include "runtime/executor.h"
 
@@ -36,6 +37,7 @@ class Instance {
   /// Without its program's bytes.
   const engine::Image& image() const { return image_; }
   const engine::Program& program() const { return *program_; }
+  const InputNames& input_names() const { return input_names_; }
   const std::string& miss_reason() const { return miss_reason_; }
 
  private:
@@ -51,6 +53,7 @@ class Instance {
   const std::string name_;
   const std::string miss_reason_;
   const std::shared_ptr<const engine::Program> program_;
+  const InputNames input_names_{program_->inputs};
   runtime::ManagedDevice* const device_;
   const runtime::StreamingPlan streaming_;
   std::unique_ptr<runtime::Constants> constants_;

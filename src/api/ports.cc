@@ -10,12 +10,14 @@
 
 namespace snugrt::api {
 
-std::size_t input_named(std::span<const engine::Port> inputs, const std::string& name) {
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].name == name) return i;
-  }
+InputNames::InputNames(std::span<const engine::Port> inputs) : inputs_(inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) positions_.emplace(inputs[i].name, i);
+}
+
+std::size_t InputNames::position_of(std::string_view name) const {
+  if (const auto found = positions_.find(name); found != positions_.end()) return found->second;
   std::string names;
-  for (const engine::Port& input : inputs) names += fmt::format("{}'{}'", names.empty() ? "" : ", ", input.name);
+  for (const engine::Port& input : inputs_) names += fmt::format("{}'{}'", names.empty() ? "" : ", ", input.name);
   fail("the model has no input '{}'; it takes {}", name, names.empty() ? "none" : names);
 }
 
@@ -33,9 +35,10 @@ std::vector<PortInfo> describe(std::span<const engine::Port> ports, std::span<co
 
 std::vector<Extents> complete_shapes(const engine::Program& program, const Shapes& given, const Shapes& hints) {
   runtime::ShapeBinder binder(program);
-  for (const auto& [name, shape] : given) binder.bind(input_named(program.inputs, name), shape);
+  const InputNames names(program.inputs);
+  for (const auto& [name, shape] : given) binder.bind(names.position_of(name), shape);
   for (const auto& [name, shape] : hints) {
-    const std::size_t input = input_named(program.inputs, name);
+    const std::size_t input = names.position_of(name);
     if (!binder.shape_of(input)) binder.bind(input, shape);
   }
   std::vector<Extents> shapes;

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <span>
 #include <string>
+#include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "engine/program.h"
@@ -11,8 +13,18 @@
 
 namespace snugrt::api {
 
-/// The input's position. Throws Error, listing the inputs, if there is none of that name.
-std::size_t input_named(std::span<const engine::Port> inputs, const std::string& name);
+/// Finds a model's inputs by name. They outlive it.
+class InputNames {
+ public:
+  explicit InputNames(std::span<const engine::Port> inputs);
+
+  /// Throws Error, listing the inputs, if there is none of that name.
+  std::size_t position_of(std::string_view name) const;
+
+ private:
+  std::span<const engine::Port> inputs_;
+  std::unordered_map<std::string_view, std::size_t> positions_;
+};
 
 std::vector<PortInfo> describe(std::span<const engine::Port> ports, std::span<const std::string> symbols);
 

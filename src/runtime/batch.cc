@@ -6,8 +6,13 @@
 
 namespace snugrt::runtime {
 
-Batch::Batch(const Schedule& schedule, const Segment& segment, std::span<const std::int64_t> symbols) {
-  resolve(schedule, segment.steps, symbols);
+void Batch::resolve(const Schedule& schedule, const Segment& segment, std::span<const std::int64_t> symbols) {
+  recording_.reset();
+  plain_runs_ = 0;
+  calls_.clear();
+  buffers_.clear();
+  parameters_.clear();
+  add_calls(schedule, segment.steps, symbols);
   addresses_.resize(buffers_.size());
   sizes_.resize(buffers_.size());
   std::size_t slot = 0;
@@ -22,12 +27,12 @@ Batch::Batch(const Schedule& schedule, const Segment& segment, std::span<const s
   }
 }
 
-void Batch::resolve(const Schedule& schedule, std::span<const engine::Step> steps,
-                    std::span<const std::int64_t> symbols) {
+void Batch::add_calls(const Schedule& schedule, std::span<const engine::Step> steps,
+                      std::span<const std::int64_t> symbols) {
   for (const engine::Step& step : steps) {
     if (const auto* branch = std::get_if<engine::If>(&step.action)) {
-      resolve(schedule, sym::evaluate(branch->condition, symbols) != 0 ? branch->then_steps : branch->else_steps,
-              symbols);
+      add_calls(schedule, sym::evaluate(branch->condition, symbols) != 0 ? branch->then_steps : branch->else_steps,
+                symbols);
       continue;
     }
     const auto& launch = std::get<engine::Launch>(step.action);
@@ -64,6 +69,23 @@ void Batch::submit(const Executable& code, Stream stream, std::uint32_t* fault, 
   if (recording_) return recording_->replay(stream);
   plain_runs_ = std::min(plain_runs_ + 1, 2);
   code.run(calls_, stream, fault);
+}
+
+Batch& Batches::at(const Schedule& schedule, const Segment& segment, std::span<const std::int64_t> symbols) {
+  if (!outgrown_) {
+    key_.clear();
+    for (const sym::Expr& dependency : segment.dependencies) key_.push_back(sym::evaluate(dependency, symbols));
+    outgrown_ = ++lookups_ > RecentCache<Batch>::kCapacity && !recent_.contains(key_);
+  }
+  if (outgrown_) {
+    passing_.resolve(schedule, segment, symbols);
+    return passing_;
+  }
+  return *recent_.get(key_, [&] {
+    Batch batch;
+    batch.resolve(schedule, segment, symbols);
+    return batch;
+  });
 }
 
 }  // namespace snugrt::runtime

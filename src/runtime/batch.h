@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/device.h"
+#include "runtime/recent_cache.h"
 #include "runtime/schedule.h"
 
 namespace snugrt::runtime {
@@ -14,7 +15,8 @@ namespace snugrt::runtime {
 /// A segment's launches at one set of symbol values. Running it again evaluates nothing.
 class Batch {
  public:
-  Batch(const Schedule& schedule, const Segment& segment, std::span<const std::int64_t> symbols);
+  /// Makes it the batch of these values, in the memory that it has.
+  void resolve(const Schedule& schedule, const Segment& segment, std::span<const std::int64_t> symbols);
 
   /// Points the calls at the buffers. Both lists are by BufferId.
   std::span<const Call> bind(std::span<std::byte* const> addresses, std::span<const std::int64_t> sizes);
@@ -22,7 +24,7 @@ class Batch {
   void submit(const Executable& code, Stream stream, std::uint32_t* fault, bool may_record);
 
  private:
-  void resolve(const Schedule& schedule, std::span<const engine::Step> steps, std::span<const std::int64_t> symbols);
+  void add_calls(const Schedule& schedule, std::span<const engine::Step> steps, std::span<const std::int64_t> symbols);
 
   std::vector<Call> calls_;
   // The arguments of all calls, end to end.
@@ -33,6 +35,25 @@ class Batch {
 
   std::unique_ptr<Recording> recording_;
   int plain_runs_ = 0;  ///< Since it was made, or lost its recording.
+};
+
+/// The batches of one segment. Not thread-safe.
+class Batches {
+ public:
+  void start_run() {
+    lookups_ = 0;
+    outgrown_ = false;
+  }
+  /// Valid until the next call.
+  Batch& at(const Schedule& schedule, const Segment& segment, std::span<const std::int64_t> symbols);
+
+ private:
+  RecentCache<Batch> recent_;
+  std::vector<std::int64_t> key_;
+  /// Serves the turns of a loop for which the cache has no room. They would only evict the next run's first turns.
+  Batch passing_;
+  std::size_t lookups_ = 0;  ///< In this run.
+  bool outgrown_ = false;    ///< Likewise.
 };
 
 }  // namespace snugrt::runtime

@@ -58,11 +58,10 @@ class Executor {
 
     Device& device;
     std::uint32_t* const fault;
-    std::vector<RecentCache<Batch>> batches;  ///< By segment.
-    std::vector<std::byte*> addresses;        ///< By BufferId.
-    std::vector<std::int64_t> sizes;          ///< Likewise.
+    std::vector<Batches> batches;       ///< By segment.
+    std::vector<std::byte*> addresses;  ///< By BufferId.
+    std::vector<std::int64_t> sizes;    ///< Likewise.
     std::vector<std::int64_t> symbols;
-    std::vector<std::int64_t> key;
   };
 
   std::shared_ptr<const Geometry> geometry_for(std::span<const Tensor> inputs);

@@ -22,6 +22,7 @@ Interpreter::Interpreter(Executor& executor, Executor::Context& context, Stream 
 
 void Interpreter::run(WeightStreamer* streamer) {
   const std::vector<Task>& tasks = executor_.schedule_.tasks;
+  for (Batches& batches : context_.batches) batches.start_run();
   if (streamer == nullptr) return run(tasks);
   streamer->run(stream_, static_cast<int>(tasks.size()), [&](int step) { run(tasks[step]); });
 }
@@ -61,10 +62,7 @@ void Interpreter::run(const Task& task) {
 
 void Interpreter::launch(int segment) {
   const Schedule& schedule = executor_.schedule_;
-  context_.key.clear();
-  for (const int symbol : schedule.segments[segment].symbols) context_.key.push_back(context_.symbols[symbol]);
-  Batch& batch = *context_.batches[segment].get(
-      context_.key, [&] { return Batch(schedule, schedule.segments[segment], context_.symbols); });
+  Batch& batch = context_.batches[segment].at(schedule, schedule.segments[segment], context_.symbols);
   const std::span<const Call> calls = batch.bind(context_.addresses, context_.sizes);
   if (profile_ != nullptr) return time(calls);
   batch.submit(*executor_.code_, stream_, context_.fault, executor_.record_);
@@ -92,16 +90,21 @@ void Interpreter::time(std::span<const Call> calls) {
 }
 
 void Interpreter::read(const engine::Read& step) {
-  std::vector<std::int64_t> values(step.symbols.size());
-  const auto bytes = std::as_writable_bytes(std::span(values));
+  values_.resize(step.symbols.size());
+  const auto bytes = std::as_writable_bytes(std::span(values_));
   device_.copy(bytes.data(), context_.addresses[step.buffer], static_cast<std::int64_t>(bytes.size()), stream_);
   wait();
-  for (std::size_t i = 0; i < values.size(); ++i) context_.symbols[step.symbols[i]] = values[i];
+  bind(step.symbols);
 }
 
 void Interpreter::assign(const engine::Assign& step) {
-  const std::vector<std::int64_t> values = sym::evaluate(step.values, context_.symbols);
-  for (std::size_t i = 0; i < values.size(); ++i) context_.symbols[step.symbols[i]] = values[i];
+  values_.clear();
+  for (const sym::Expr& e : step.values) values_.push_back(value(e));
+  bind(step.symbols);
+}
+
+void Interpreter::bind(std::span<const int> symbols) {
+  for (std::size_t i = 0; i < values_.size(); ++i) context_.symbols[symbols[i]] = values_[i];
 }
 
 void Interpreter::allocate(const engine::Allocate& step) {

@@ -30,6 +30,7 @@ class Interpreter {
   void time(std::span<const Call> calls);
   void read(const engine::Read& step);
   void assign(const engine::Assign& step);
+  void bind(std::span<const int> symbols);
   void allocate(const engine::Allocate& step);
   void release(engine::BufferId buffer);
   void call(const engine::HostCall& step, const Callee& callee);
@@ -42,6 +43,7 @@ class Interpreter {
   const Stream result_stream_;
   std::vector<KernelTime>* const profile_;
   std::map<engine::BufferId, memory::Block> blocks_;
+  std::vector<std::int64_t> values_;  ///< On their way to symbols.
 };
 
 }  // namespace snugrt::runtime

@@ -27,7 +27,9 @@ class RecentCache {
     return entries_.front().second;
   }
 
-  void clear() { entries_.clear(); }
+  bool contains(const Key& key) const {
+    return std::ranges::any_of(entries_, [&](const auto& entry) { return entry.first == key; });
+  }
 
  private:
   std::vector<std::pair<Key, std::shared_ptr<Value>>> entries_;  ///< The most recent first.

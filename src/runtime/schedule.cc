@@ -1,10 +1,9 @@
 #include "runtime/schedule.h"
 
-#include <set>
+#include <algorithm>
 
 #include "base/error.h"
 #include "engine/steps.h"
-#include "sym/transform.h"
 
 namespace snugrt::runtime {
 namespace {
@@ -19,11 +18,23 @@ bool only_launches(const Step& step) {
   return answer;
 }
 
-std::vector<int> symbols_used(const engine::Program& program, std::span<const Step> steps) {
-  std::set<int> symbols;
-  const auto add = [&](const sym::Expr& e) {
-    sym::for_each_leaf(e, [&](const sym::Atom& atom) { symbols.insert(atom.id); });
-  };
+void add_dependencies(const sym::Expr& e, std::vector<sym::Expr>& found) {
+  for (const sym::Term& term : e.terms()) {
+    for (const sym::AtomRef& atom : term.factors) {
+      const bool is_parity = atom->kind == sym::AtomKind::Mod && atom->b == 2;
+      if (!atom->is_leaf() && !is_parity) {
+        add_dependencies(atom->a, found);
+        add_dependencies(atom->b, found);
+      } else if (const sym::Expr whole(atom); std::ranges::find(found, whole) == found.end()) {
+        found.push_back(whole);
+      }
+    }
+  }
+}
+
+std::vector<sym::Expr> dependencies_of(const engine::Program& program, std::span<const Step> steps) {
+  std::vector<sym::Expr> found;
+  const auto add = [&](const sym::Expr& e) { add_dependencies(e, found); };
   for (const engine::Port& input : program.inputs) {
     for (const sym::Expr& extent : input.shape) add(extent);
   }
@@ -31,7 +42,7 @@ std::vector<int> symbols_used(const engine::Program& program, std::span<const St
     if (const auto* branch = std::get_if<engine::If>(&step.action)) return add(branch->condition);
     for (const sym::Expr& parameter : std::get<engine::Launch>(step.action).parameters) add(parameter);
   });
-  return {symbols.begin(), symbols.end()};
+  return found;
 }
 
 std::vector<Task> arrange(const engine::Program& program, std::span<const Step> steps, bool batch,
@@ -43,7 +54,7 @@ std::vector<Task> arrange(const engine::Program& program, std::span<const Step> 
     if (only_launches(steps[0])) {
       while (batch && count < steps.size() && only_launches(steps[count])) ++count;
       task.segment = static_cast<int>(segments.size());
-      segments.push_back({steps.first(count), symbols_used(program, steps.first(count))});
+      segments.push_back({steps.first(count), dependencies_of(program, steps.first(count))});
     } else if (const auto* branch = std::get_if<engine::If>(&steps[0].action)) {
       task.body = arrange(program, branch->then_steps, batch, segments);
       task.otherwise = arrange(program, branch->else_steps, batch, segments);

@@ -12,7 +12,8 @@ namespace snugrt::runtime {
 /// Consecutive steps that only launch kernels, or choose among them. The device gets them as one batch.
 struct Segment {
   std::span<const engine::Step> steps;
-  std::vector<int> symbols;  ///< Those that the steps or the scratch layout depend on.
+  /// All that the steps and the scratch layout depend on: symbols, or only a parity, as of a loop's counter.
+  std::vector<sym::Expr> dependencies;
 };
 
 /// A segment, or a step that needs the host.

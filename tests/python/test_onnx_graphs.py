@@ -89,6 +89,31 @@ def test_a_loop_stops_on_a_computed_condition(device):
     assert_matches_oracle(model, device, *runs)
 
 
+def test_carried_values_swap_and_stack_over_any_number_of_turns(device):
+    graph = """g (float[N,5] x, float[N,5] z, int64 turns) => (a, b, sums, inner) {
+        a, b, unread, sums, inner = Loop(turns, "", x, z, x) <body = step
+            (int64 i, bool go, float[N,5] u, float[N,5] v, float[N,5] h) => (on, p, q, r, sum, last) {
+            on = Identity(go)  m = MatMul(h, w)  r = Tanh(m)  q = Identity(u)  p = Sub(r, v)
+            axis = Constant<value_int=1>()  sum = CumSum(h, axis)
+            three = Constant<value_int=3>()  count = Mod(i, three)
+            last = Loop(count, "", v) <body = turn (int64 j, bool more, float[N,5] t) => (still, s) {
+                still = Identity(more)  back = Softmax<axis=0>(t)  s = Add(back, u)
+            }>
+        }>
+    }"""
+    model = parse(graph, w=noise(5, 5) / 4)
+    sizes = [(3, 1), (3, 2), (3, 75), (3, 75), (3, 75), (7, 40), (3, 33)]
+    runs = [{"x": noise(n, 5), "z": noise(n, 5), "turns": np.array(turns)} for n, turns in sizes]
+    assert_matches_oracle(model, device, *runs)
+
+
+def test_the_memory_of_a_recurrence_is_planned():
+    weights = {"w": noise(1, 32, 8), "r": noise(1, 32, 8)}
+    model = parse("g (float[T,1,8] x) => (y) { y = LSTM<hidden_size=8>(x, w, r) }", **weights)
+    gates_and_states = 4000 * (32 + 8) * 4
+    assert build(model, "cpu").plan({"x": (4000, 1, 8)}).scratch_bytes >= gates_and_states
+
+
 def test_a_split_into_a_sequence_of_unknown_length(device):
     model = parse("""g (float[2, n] x, int64 at) => (part, rest) {
         size = Constant<value_int=3>()  parts = SplitToSequence<axis=1>(x, size)

@@ -59,7 +59,7 @@ ir::Scalar KernelBuilder::element(Draft& draft, ValueId value, const std::vector
     }
   }
   const Layout& stored = layout(value);
-  return draft.builder.load(stored.buffer, dtype, {sym::dot(index, stored.strides)}, guards);
+  return draft.builder.load(stored.buffer, dtype, {stored.offset + sym::dot(index, stored.strides)}, guards);
 }
 
 ir::Scalar KernelBuilder::evaluate(Draft& draft, const ir::Node& node, const std::vector<Expr>& variables,

@@ -38,8 +38,8 @@ BufferId KernelBuilder::new_buffer(const ir::TensorType& type, const std::string
   return schedule_.add_buffer({.kind = kind, .bytes = bytes, .name = name}, type.dtype);
 }
 
-void KernelBuilder::place(ValueId value, BufferId buffer) {
-  layouts_[value] = {buffer, sym::dense_strides(index_.type(value).shape)};
+void KernelBuilder::place(ValueId value, BufferId buffer, const Expr& offset) {
+  layouts_[value] = {buffer, sym::dense_strides(index_.type(value).shape), offset};
 }
 
 Layout KernelBuilder::new_layout(ValueId value, const Shape& shape, const std::vector<int>& slowest_first) {
@@ -105,7 +105,7 @@ void KernelBuilder::compute_concat(const ir::Node& node) {
   const int axis = node.as<ir::Concat>()->axis;
   Expr start;
   for (const ValueId part : node.inputs) {
-    copy(part, whole, start * whole.strides[axis]);
+    copy(part, {whole.buffer, whole.strides, start * whole.strides[axis]});
     start += index_.type(part).shape[axis];
   }
   layouts_[value] = whole;
@@ -144,17 +144,17 @@ void KernelBuilder::compute_scatter(const ir::Node& node) {
   add_kernel({LoopKernel{space, {}, draft.builder.finish()}, {}, {source_of(value)}}, false);
 }
 
-void KernelBuilder::copy(ValueId value, const Layout& to, const Expr& offset) {
+void KernelBuilder::copy(ValueId value, const Layout& to) {
   const ir::TensorType& type = index_.type(value);
   const std::vector<Expr> variables = sym::loop_variables(type.shape);
   Draft draft;
-  draft.store(to.buffer, type.dtype, offset + sym::dot(variables, to.strides), element(draft, value, variables));
+  draft.store(to.buffer, type.dtype, to.offset + sym::dot(variables, to.strides), element(draft, value, variables));
   if (draft.sources.empty()) draft.sources.push_back(source_of(value));
   add_loop(draft, type.shape);
 }
 
-void KernelBuilder::write(ValueId value, BufferId buffer) {
-  copy(value, {buffer, sym::dense_strides(index_.type(value).shape)});
+void KernelBuilder::write(ValueId value, BufferId buffer, const Expr& offset) {
+  copy(value, {buffer, sym::dense_strides(index_.type(value).shape), offset});
 }
 
 BufferId KernelBuilder::widened_flag(ValueId value) {

@@ -16,6 +16,7 @@ namespace snugrt::compiler {
 struct Layout {
   BufferId buffer = -1;
   Shape strides;
+  Expr offset;
 };
 
 /// Turns values into fused kernels and appends them to a list of tasks, merging each into an earlier one if it can.
@@ -28,10 +29,10 @@ class KernelBuilder {
   Role role(ValueId value) const { return roles_[value]; }
   /// Makes the kernels of a node that computes one Stored value.
   void compute(const ir::Node& node);
-  /// Declares that `buffer` holds the value, dense and row-major.
-  void place(ValueId value, BufferId buffer);
-  /// Writes the value into `buffer`, dense and row-major.
-  void write(ValueId value, BufferId buffer);
+  /// Declares that `buffer` holds the value, dense and row-major from element `offset`.
+  void place(ValueId value, BufferId buffer, const Expr& offset = 0);
+  /// Writes the value into `buffer`, likewise.
+  void write(ValueId value, BufferId buffer, const Expr& offset = 0);
   /// A buffer that holds the value, dense and row-major, and nothing else.
   BufferId dense_buffer(ValueId value);
   /// A buffer that holds a Bool scalar as an I64, for a Read step.
@@ -74,7 +75,7 @@ class KernelBuilder {
   void compute_pointwise(const ir::Node& node);
   void compute_concat(const ir::Node& node);
   void compute_scatter(const ir::Node& node);
-  void copy(ValueId value, const Layout& to, const Expr& offset = 0);
+  void copy(ValueId value, const Layout& to);
   Layout new_layout(ValueId value, const Shape& shape, const std::vector<int>& slowest_first);
   void add_loop(Draft& draft, Shape outer, Shape inner = {});
   bool try_merge(int host, Kernel& kernel);

@@ -176,57 +176,103 @@ class Lowering {
 
   void read_flag(ValueId flag, int symbol) { append(engine::Read{kernels_.widened_flag(flag), {symbol}}); }
 
+  // Where a loop keeps a carried value or a stack.
+  struct Home {
+    BufferId buffer = -1;
+    /// Where a turn writes its result. Without it, the result is copied in once the turn has ended.
+    std::optional<Expr> target;
+  };
+
+  // An empty copy tells later passes that the contents matter from here on, though no kernel may show it.
+  void keep(BufferId buffer) { append(engine::Copy{buffer, buffer, 0, 0}); }
+
+  // A value that keeps its shape alternates between the two halves of a buffer, so that no turn has to copy it.
+  Home carry(const ir::Node& node, std::size_t at, bool changes, const Expr& counter, const std::string& source) {
+    constexpr std::int64_t kAlignedElements = 16;
+    const ir::Block& block = node.blocks[0];
+    const ir::TensorType& type = index_.type(block.parameters[at]);
+    const bool alternates = changes && type == index_.type(node.inputs[at]) && type == index_.type(block.results[at]);
+    const Expr half = alternates ? sym::round_up(sym::product(type.shape), kAlignedElements) : 0;
+    const BufferId buffer = kernels_.new_buffer(alternates ? ir::TensorType{type.dtype, {2 * half}} : type, source);
+    for (const ValueId value : {block.parameters[at], node.outputs[at]})
+      kernels_.place(value, buffer, counter % 2 * half);
+    return {buffer, alternates ? std::optional((1 - counter % 2) * half) : std::nullopt};
+  }
+
+  // If the turns are counted and alike, the whole stack is there from the start. Otherwise it grows.
+  Home stack(const ir::Node& node, std::size_t at, bool counted, const Expr& counter, const std::string& source) {
+    ir::TensorType type = index_.type(node.outputs[at]);
+    const Shape& item = index_.type(node.blocks[0].results[at]).shape;
+    const bool foreseen = counted && std::equal(item.begin(), item.end(), type.shape.begin() + 1);
+    if (foreseen) type.shape[0] = sym::max(node.as<ir::While>()->limit, 0);
+    const BufferId buffer = kernels_.new_buffer(type, source);
+    kernels_.place(node.outputs[at], buffer);
+    return {buffer, foreseen ? std::optional(counter * sym::product(item)) : std::nullopt};
+  }
+
+  // The copy that brings a turn's result home, after `next` has bound the extents that change.
+  engine::Copy copy_home(const ir::Node& node, std::size_t at, BufferId home, const Expr& counter, engine::Assign& next,
+                         const std::string& source) {
+    const ValueId result = node.blocks[0].results[at];
+    const Shape& actual = index_.type(result).shape;
+    const bool stacks = at >= node.inputs.size();
+    ir::TensorType type = index_.type(node.outputs[at]);
+    if (stacks) type.shape.erase(type.shape.begin());
+    for (std::size_t axis = 0; stacks && axis < actual.size(); ++axis) {
+      const Expr steady = sym::max(sym::equal(counter, 0), sym::equal(type.shape[axis], actual[axis]));
+      if (steady != 1) append(engine::Require{steady, fmt::format("{}: a stacked result changes its shape", source)});
+    }
+    bind_extents(next, type.shape, actual);
+    return {stage(result, source), home, stacks ? (counter - 1) * bytes_of(type) : 0, bytes_of(type)};
+  }
+
   void lower_while(const ir::Node& node, const std::string& source) {
     const auto& loop = *node.as<ir::While>();
     const ir::Block& block = node.blocks[0];
     const std::size_t carried = node.inputs.size();
     const Expr counter = sym::size_symbol(loop.counter);
-    const std::vector<BufferId> buffers = place_outputs(node, source);
-    const auto item_shape = [&](std::size_t stack) {
-      return std::span(index_.type(node.outputs[stack]).shape).subspan(1);
-    };
 
     // A counted loop never waits for the device.
     const bool counted =
         is_true(node.inputs[0]) && (is_true(block.results[0]) || block.results[0] == block.parameters[0]);
     const int going = static_cast<int>(program_.symbols.size());
     if (!counted) program_.symbols.emplace_back("continue");
+    const auto changes = [&](std::size_t at) {
+      return at >= carried || (block.results[at] != block.parameters[at] && (at > 0 || !counted));
+    };
 
     engine::Assign start{{loop.counter}, {0}};
-    for (std::size_t at = 0; at < carried; ++at) {
-      bind_extents(start, index_.type(block.parameters[at]).shape, index_.type(node.inputs[at]).shape);
-      kernels_.place(block.parameters[at], buffers[at]);
+    std::vector<Home> homes;
+    for (std::size_t at = 0; at < node.outputs.size(); ++at) {
+      homes.push_back(at < carried ? carry(node, at, changes(at), counter, source)
+                                   : stack(node, at, counted, counter, source));
+      if (at < carried)
+        bind_extents(start, index_.type(block.parameters[at]).shape, index_.type(node.inputs[at]).shape);
     }
     append(std::move(start));
-    for (const BufferId buffer : buffers) allocate(buffer);
-    for (std::size_t at = 0; at < carried; ++at) kernels_.write(node.inputs[at], buffers[at]);
+    for (const Home& home : homes) {
+      allocate(home.buffer);
+      if (home.target) keep(home.buffer);
+    }
+    for (std::size_t at = 0; at < carried; ++at) kernels_.write(node.inputs[at], homes[at].buffer);
     if (!counted) read_flag(node.inputs[0], going);
 
     std::vector<Task> body = kernels_.collect([&] {
       lower(block);
       engine::Assign next{{loop.counter}, {counter + 1}};
-      std::vector<engine::Copy> copies;
-      for (std::size_t at = 0; at < buffers.size(); ++at) {
-        const ValueId result = block.results[at];
-        if (at < carried && (result == block.parameters[at] || (at == 0 && counted))) continue;
-        ir::TensorType type = index_.type(node.outputs[at]);
-        if (at >= carried) {
-          type.shape.erase(type.shape.begin());
-          for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
-            const Expr steady =
-                sym::max(sym::equal(counter, 0), sym::equal(item_shape(at)[axis], index_.type(result).shape[axis]));
-            if (steady != 1)
-              append(engine::Require{steady, fmt::format("{}: a stacked result changes its shape", source)});
-          }
+      std::vector<std::pair<engine::Copy, bool>> copies;  // With whether each adds to a stack.
+      // Stacks go first: no kernel that reads a carried buffer merges into one that writes it.
+      for (std::size_t at = homes.size(); at-- > 0;) {
+        if (const auto& [buffer, target] = homes[at]; target) {
+          kernels_.write(block.results[at], buffer, *target);
+        } else if (changes(at)) {
+          copies.emplace_back(copy_home(node, at, buffer, counter, next, source), at >= carried);
         }
-        bind_extents(next, type.shape, index_.type(result).shape);
-        copies.push_back(
-            {stage(result, source), buffers[at], at < carried ? 0 : (counter - 1) * bytes_of(type), bytes_of(type)});
       }
       if (!counted) read_flag(block.results[0], going);
       append(std::move(next));
-      for (const engine::Copy& copy : copies) {
-        allocate(copy.to, copy.to >= buffers[0] + std::ssize(node.inputs));
+      for (const auto& [copy, stacks] : copies) {
+        allocate(copy.to, stacks);
         append(copy);
       }
     });

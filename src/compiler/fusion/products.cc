@@ -58,7 +58,7 @@ std::optional<View> KernelBuilder::try_view(ValueId value, const Shape& shape) {
   for (const Expr& stride : affine->strides) {
     if (!sym::proves_non_negative(stride)) return std::nullopt;
   }
-  return View{stored.buffer, affine->base, shape, affine->strides};
+  return View{stored.buffer, stored.offset + affine->base, shape, affine->strides};
 }
 
 View KernelBuilder::operand(ValueId value, const Shape& shape, const std::function<bool(const View&)>& accepts) {

@@ -276,21 +276,36 @@ void Machine::bound(const Instruction& instruction, int64_t* out) const {
 }
 
 void Machine::combine(const Instruction& instruction, const Routine::Resolved& resolved) const {
+  constexpr int64_t kLongestRun = 4 * kChunk;
   const Access where = access(instruction);
-  const int64_t stored_bytes = resolved.element_bytes;
+  const int bytes = resolved.element_bytes;
   const auto register_bytes = static_cast<int64_t>(size_of(instruction.from));
-  const Memory memory = call_.memory(instruction.target, resolved.element_bytes);
-  alignas(64) std::byte chunks[3][kChunk * kRegisterBytes] = {};
-  for (int64_t row = 0, lane = 0; row < where.extent.rows; ++row) {
-    for (int64_t column = 0; column < where.extent.columns; ++column, ++lane) {
+  const Memory memory = call_.memory(instruction.target, bytes);
+  const auto follows_rows = [](const Offsets& guard) { return guard.by_lane == nullptr && guard.column_stride == 0; };
+  // Neighbouring elements are sure to differ, so they can be combined at once.
+  const bool in_runs = where.offsets.by_lane == nullptr && where.offsets.column_stride == 1 &&
+                       std::ranges::all_of(where.guards, follows_rows);
+  const bool sums_singly =
+      !in_runs && instruction.op == ir::Op::Add && instruction.type == DType::F32 && instruction.from == DType::F32;
+  const int64_t run = in_runs ? kLongestRun : 1;
+  alignas(64) std::byte chunks[3][kLongestRun * kRegisterBytes] = {};
+  for (int64_t row = 0; row < where.extent.rows; ++row) {
+    for (int64_t column = 0; column < where.extent.columns; column += run) {
       if (!where.allows(row, column)) continue;
-      std::byte* element = memory.region(where.offsets.at(row, column));
-      splat(element, resolved.element_bytes, chunks[0], 1);
-      resolved.widen({chunks[0]}, {}, {}, chunks[1], 1);
-      splat(values_[instruction.a].data + lane * register_bytes, static_cast<int>(register_bytes), chunks[0], 1);
-      resolved.function({chunks[1]}, {chunks[0]}, {}, chunks[2], 1);
-      resolved.narrow({chunks[2]}, {}, {}, chunks[0], 1);
-      std::memcpy(element, chunks[0], stored_bytes);
+      const int64_t count = std::min(run, where.extent.columns - column);
+      std::byte* const elements = memory.region(where.offsets.at(row, column), {{count, 1}});
+      const std::byte* const updates =
+          values_[instruction.a].data + (row * where.extent.columns + column) * register_bytes;
+      if (sums_singly) {
+        *reinterpret_cast<float*>(elements) += *reinterpret_cast<const float*>(updates);
+        continue;
+      }
+      std::memcpy(chunks[0], elements, count * bytes);
+      resolved.widen({chunks[0]}, {}, {}, chunks[1], count);
+      std::memcpy(chunks[0], updates, count * register_bytes);
+      resolved.function({chunks[1]}, {chunks[0]}, {}, chunks[2], count);
+      resolved.narrow({chunks[2]}, {}, {}, chunks[0], count);
+      std::memcpy(elements, chunks[0], count * bytes);
     }
   }
 }

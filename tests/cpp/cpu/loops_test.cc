@@ -84,7 +84,7 @@ TEST(CpuLoops, OwnFloatFunctionsAreAccurate) {
   Case test(2);
   const Tensor x = awkward(test, DType::F32, {100000});
   const Value input = test.input(x);
-  const std::vector<Op> functions{Op::Exp, Op::Log, Op::Erf, Op::Tanh, Op::Sigmoid};
+  const std::vector<Op> functions{Op::Exp, Op::Expm1, Op::Log, Op::Log1p, Op::Erf, Op::Tanh, Op::Sigmoid};
   std::vector<Value> outputs;
   for (const Op op : functions) outputs.push_back(ops::apply(op, input));
   const std::vector<Tensor> results = test.run(outputs);

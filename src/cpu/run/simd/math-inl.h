@@ -94,6 +94,20 @@ HWY_INLINE Vector log(Vector x) {
   return hn::IfThenElse(hn::Lt(x, all(0)), all(std::numeric_limits<float>::quiet_NaN()), result);
 }
 
+/// Taylor's series, until subtracting 1 from the exponential no longer costs digits.
+HWY_INLINE Vector expm1(Vector x) {
+  const Vector series = polynomial(x, 1.0F, 1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040,
+                                   1.0F / 40320, 1.0F / 362880);
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), all(0.7F)), hn::Mul(x, series), hn::Sub(exp(x), all(1)));
+}
+
+/// The logarithm of the rounded sum, and to first order that of what the rounding lost.
+HWY_INLINE Vector log1p(Vector x) {
+  const Vector sum = hn::Add(x, all(1));
+  const Vector lost = hn::Div(hn::Sub(x, hn::Sub(sum, all(1))), sum);
+  return hn::IfThenElse(hn::Eq(sum, all(1)), x, hn::Add(log(sum), hn::IfThenElseZero(hn::Eq(lost, lost), lost)));
+}
+
 }  // namespace snugrt::cpu::HWY_NAMESPACE::math
 HWY_AFTER_NAMESPACE();
 

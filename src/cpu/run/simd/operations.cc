@@ -7,7 +7,7 @@
 
 #include <hwy/foreach_target.h>
 
-#include "cpu/run/simd/vectors-inl.h"
+#include "cpu/run/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace snugrt::cpu::HWY_NAMESPACE {
@@ -44,6 +44,13 @@ void one_by_one(Lanes a, Lanes b, Lanes /*c*/, std::byte* out, int64_t count) {
   }
 }
 
+template <Vector (*Function)(Vector)>
+void by_vectors(Lanes a, Lanes /*b*/, Lanes /*c*/, std::byte* out, int64_t count) {
+  for (int64_t i = 0, end = round_up(count, kChunk); i < end; i += kWidth) {
+    store(Function(load(a.from<float>(i))), reinterpret_cast<float*>(out) + i);
+  }
+}
+
 template <Op Operation, typename T>
 constexpr bool is_slow() {
   if (Operation == Op::Div) return !std::is_floating_point_v<T>;
@@ -62,6 +69,8 @@ LaneFunction loop_for() {
 }
 
 LaneFunction find_operation(Op op, DType type) {
+  if (type == DType::F32 && op == Op::Expm1) return by_vectors<math::expm1>;
+  if (type == DType::F32 && op == Op::Log1p) return by_vectors<math::log1p>;
   return with_register_type(type, [op]<typename T>(T) -> LaneFunction {
     switch (op) {
 #define SNUGRT_CASE(name, ...) \

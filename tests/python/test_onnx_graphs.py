@@ -3,7 +3,15 @@
 import numpy as np
 import onnx
 import pytest
-from onnx_cases import assert_close, assert_matches_oracle, build, noise, parse, single_node
+from onnx_cases import (
+    assert_close,
+    assert_matches_oracle,
+    build,
+    integers,
+    noise,
+    parse,
+    single_node,
+)
 
 import snugrt
 
@@ -232,6 +240,30 @@ def test_the_result_of_an_integer_op_is_a_length(call):
     )
     runs = [{"a": np.array(a), "b": np.array([1, 2, -3])} for a in ([5, 3, 1], [2, -7, -1])]
     assert_matches_oracle(model, "cpu", *runs)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_top_k_of_long_rows_keeps_equal_values_in_order(axis, device):
+    graph = f"g (float[A,B] x) => (v, i) {{ v, i = TopK<axis={axis}>(x, k) }}"
+    engine = build(parse(graph, k=np.array([7])), device)
+    for length in (7, 130, 9001):
+        x = np.round(noise(4, length) * 2)
+        x[1], x[2, :-3] = -np.inf, -np.inf
+        places = np.argsort(-x, kind="stable")[:, :7]
+        expected = [np.take_along_axis(x, places, 1), places]
+        results = engine.run({"x": np.moveaxis(x, 1, axis)}).values()
+        assert_close([np.moveaxis(result, axis, 1) for result in results], expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int64])
+@pytest.mark.parametrize(("reduction", "ufunc"), [("add", np.add), ("max", np.maximum)])
+def test_scattered_rows_combine(reduction, ufunc, dtype, device):
+    x, updates = integers(-9, 9, 6, 150, dtype=dtype), integers(-9, 9, 40, 150, dtype=dtype)
+    at = integers(-6, 6, 40, 1)
+    model, inputs = single_node("ScatterND", [x, at, updates], reduction=reduction)
+    results = build(model, device).run(inputs).values()
+    ufunc.at(x, at[:, 0], updates)
+    assert_close(results, [x])
 
 
 def test_top_k_takes_a_large_k_at_run_time(device):

@@ -11,6 +11,7 @@ namespace snugrt::compiler {
 namespace {
 
 constexpr std::size_t kMaxAxes = 24;
+constexpr std::int64_t kVectorElements = 16;
 
 Shape space_of(const LoopKernel& loop) {
   Shape space = loop.outer;
@@ -96,8 +97,14 @@ std::vector<int> order_by(const ir::Body& body, ir::Code code, const Shape& spac
   std::iota(order.begin(), order.end(), 0);
   if (largest == nullptr) return order;
 
-  // Axes that the access ignores keep their places; the others are sorted among theirs.
   const std::vector<double> strides = measure_strides(largest->index[0], space, hints);
+  // A gather of whole vectors, as in resizing channels-last features, keeps them whole.
+  const auto unit = static_cast<int>(std::ranges::find(strides, 1.0) - strides.begin());
+  const bool gathers_vectors = code == ir::Code::Load && sym::has_kind(largest->index[0], sym::AtomKind::Data) &&
+                               unit < std::ssize(space) && space[unit] % kVectorElements == 0;
+  if (gathers_vectors) std::rotate(order.begin() + unit, order.begin() + unit + 1, order.end());
+
+  // Axes that the access ignores keep their places; the others are sorted among theirs.
   std::vector<int> moving;
   std::copy_if(order.begin(), order.end(), std::back_inserter(moving), [&](int axis) { return strides[axis] > 0; });
   std::stable_sort(moving.begin(), moving.end(), [&](int a, int b) { return strides[a] > strides[b]; });

@@ -9,6 +9,16 @@ namespace snugrt::runtime {
 void Batch::resolve(const Schedule& schedule, const Segment& segment, std::span<const std::int64_t> symbols) {
   recording_.reset();
   plain_runs_ = 0;
+  const auto is_as_before = [&](const auto& branch) {
+    return (sym::evaluate(*branch.first, symbols) != 0) == branch.second;
+  };
+  if (resolved_ && std::ranges::all_of(branches_, is_as_before)) {
+    for (const auto& [parameter, position] : formulas_) parameters_[position] = sym::evaluate(*parameter, symbols);
+    return;
+  }
+  resolved_ = false;
+  branches_.clear();
+  formulas_.clear();
   calls_.clear();
   buffers_.clear();
   parameters_.clear();
@@ -25,20 +35,25 @@ void Batch::resolve(const Schedule& schedule, const Segment& segment, std::span<
     slot += call.buffers.size();
     parameter += call.parameters.size();
   }
+  resolved_ = true;
 }
 
 void Batch::add_calls(const Schedule& schedule, std::span<const engine::Step> steps,
                       std::span<const std::int64_t> symbols) {
   for (const engine::Step& step : steps) {
     if (const auto* branch = std::get_if<engine::If>(&step.action)) {
-      add_calls(schedule, sym::evaluate(branch->condition, symbols) != 0 ? branch->then_steps : branch->else_steps,
-                symbols);
+      const bool taken = sym::evaluate(branch->condition, symbols) != 0;
+      branches_.emplace_back(&branch->condition, taken);
+      add_calls(schedule, taken ? branch->then_steps : branch->else_steps, symbols);
       continue;
     }
     const auto& launch = std::get<engine::Launch>(step.action);
     calls_.push_back({.launch = schedule.launch_positions.at(&launch)});
     for (const engine::BufferUse& use : launch.buffers) buffers_.push_back(use.buffer);
-    for (const sym::Expr& parameter : launch.parameters) parameters_.push_back(sym::evaluate(parameter, symbols));
+    for (const sym::Expr& parameter : launch.parameters) {
+      if (!parameter.is_constant()) formulas_.emplace_back(&parameter, parameters_.size());
+      parameters_.push_back(sym::evaluate(parameter, symbols));
+    }
   }
 }
 
@@ -54,10 +69,7 @@ std::span<const Call> Batch::bind(std::span<std::byte* const> addresses, std::sp
       sizes_[slot] = sizes[buffers_[slot]];
       addresses_[slot] = address;
     }
-    if (moved && recording && !recording->update(static_cast<int>(position), calls_[position])) {
-      recording.reset();
-      plain_runs_ = 0;
-    }
+    if (moved && recording) recording->update(static_cast<int>(position), calls_[position]);
   }
   recording_ = std::move(recording);
   return calls_;

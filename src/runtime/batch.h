@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "runtime/device.h"
@@ -15,7 +16,8 @@ namespace snugrt::runtime {
 /// A segment's launches at one set of symbol values. Running it again evaluates nothing.
 class Batch {
  public:
-  /// Makes it the batch of these values, in the memory that it has.
+  /// Makes it the batch of these values, always for the same segment. While its branches go the
+  /// same way, only the parameters that are not constant are worked out again.
   void resolve(const Schedule& schedule, const Segment& segment, std::span<const std::int64_t> symbols);
 
   /// Points the calls at the buffers. Both lists are by BufferId.
@@ -33,8 +35,12 @@ class Batch {
   std::vector<std::int64_t> sizes_;
   std::vector<std::int64_t> parameters_;
 
+  bool resolved_ = false;
+  std::vector<std::pair<const sym::Expr*, bool>> branches_;         ///< Each condition met, and whether it held.
+  std::vector<std::pair<const sym::Expr*, std::size_t>> formulas_;  ///< With their places in parameters_.
+
   std::unique_ptr<Recording> recording_;
-  int plain_runs_ = 0;  ///< Since it was made, or lost its recording.
+  int plain_runs_ = 0;  ///< Since it was resolved.
 };
 
 /// The batches of one segment. Not thread-safe.

@@ -23,15 +23,15 @@ struct Call {
   std::span<const std::int64_t> sizes;       ///< The bytes that each of the buffers really holds.
 };
 
-/// A run of calls made cheap to repeat: a CUDA graph, or a CPU's prepared primitives. The executor keeps one for each
-/// set of shapes that recurs, and uses it from one thread at a time. It may be destroyed while a replay is in flight.
+/// A run of calls made cheap to repeat: a CUDA graph. The executor keeps one for each set of shapes that recurs,
+/// and uses it from one thread at a time. It may be destroyed while a replay is in flight.
 class Recording {
  public:
   virtual ~Recording() = default;
 
   /// Call `position` now has other addresses (a caller's fresh inputs or outputs); its parameters are as before.
-  /// Replays already queued must not see the change. False asks the executor to record again instead.
-  virtual bool update(int position, const Call& call) = 0;
+  /// Replays already queued must not see the change.
+  virtual void update(int position, const Call& call) = 0;
   virtual void replay(Stream stream) = 0;
 };
 
@@ -105,7 +105,7 @@ class Device : public memory::DeviceMemory {
   virtual void synchronize(Stream stream) = 0;
   virtual std::unique_ptr<Event> create_event(bool timed) = 0;
 
-  /// Drops what the device keeps only for speed, such as cached primitives.
+  /// Drops what the device keeps only for speed, such as its buffers for uploads.
   virtual void trim() {}
   /// See snugrt::shrink_gpu_context.
   virtual void shrink_context() {}

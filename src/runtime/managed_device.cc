@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/ranges.h>
+
 #include "base/error.h"
 
 namespace snugrt::runtime {
@@ -107,10 +109,6 @@ std::int64_t tensor_bytes(DType dtype, const Extents& shape) {
   return bytes;
 }
 
-std::string to_string(const Extents& shape) {
-  std::string text = "[";
-  for (const std::int64_t extent : shape) text += fmt::format("{}{}", text.size() > 1 ? ", " : "", extent);
-  return text + "]";
-}
+std::string to_string(const Extents& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
 }  // namespace snugrt::runtime

@@ -4,7 +4,6 @@
 #include "cuda/emit/emitters.h"
 #include "cuda/emit/hook.h"
 #include "cuda/emit/schedule.h"
-#include "cuda/emit/wgmma_source.h"
 #include "ir/body_builder.h"
 #include "ir/dependence.h"
 #include "sym/shape.h"
@@ -31,12 +30,8 @@ double multiple_of_product(const ir::Body& body, ir::Reg reg) {
 /// The factor f for which `reg` is f times the Accumulator plus terms without it, or zero. Choosing a constant that
 /// would swamp any product counts as adding it.
 double slope_in_product(const ir::Body& body, ir::Reg reg) {
-  std::vector<bool> has_product(body.size());
-  for (ir::Reg at = 0; at < body.size(); ++at) {
-    bool found = body[at].code == ir::Code::Accumulator;
-    ir::for_each_operand(body[at], [&](ir::Reg operand) { found = found || has_product[operand]; });
-    has_product[at] = found;
-  }
+  const std::vector<bool> has_product =
+      derived_from(body, [](const ir::Instruction& step) { return step.code == ir::Code::Accumulator; });
   const auto swamps = [&](ir::Reg at) { return body[at].code == ir::Code::Constant && body[at].number.real() < -1e30; };
   while (body[reg].code == ir::Code::Apply && (body[reg].op == ir::Op::Add || body[reg].op == ir::Op::Select)) {
     auto [kept, other, condition] = body[reg].args;
@@ -81,6 +76,10 @@ AttentionProblem::AttentionProblem(const Kernel& kernel, const compiler::Attenti
   has_key_bias = has_key_bias && plain_scale > 0;
 }
 
+Operand AttentionProblem::operand() const {
+  return dtype == DType::F16 ? Operand::F16 : dtype == DType::BF16 ? Operand::BF16 : Operand::TF32;
+}
+
 int AttentionProblem::row_alignment() const {
   const auto bytes = static_cast<std::int64_t>(size_of(dtype));
   int alignment = kVectorBytes;
@@ -93,12 +92,11 @@ int AttentionProblem::row_alignment() const {
 }
 
 void AttentionProblem::declare_config(KernelSource& source, const std::string& members) const {
-  const Operand operand = dtype == DType::F16 ? Operand::F16 : dtype == DType::BF16 ? Operand::BF16 : Operand::TF32;
   source.declare(
       fmt::format("struct Config {{\n  using Element = {};\n  static constexpr ptx::Operand kOperand = {};\n"
                   "  static constexpr int kKeySize = {}, kValueSize = {};\n  static constexpr float kScale = {:.8e}F;\n"
                   "  static constexpr bool kPlainScore = {}, kKeyBias = {}, kZeroEmptyRows = {};\n{}}};",
-                  storage_type(dtype), to_source(operand), key_size, value_size, plain_scale > 0 ? plain_scale : 1.0,
+                  storage_type(dtype), to_source(operand()), key_size, value_size, plain_scale > 0 ? plain_scale : 1.0,
                   plain_scale > 0, has_key_bias, attention.zero_empty_rows, members));
 }
 

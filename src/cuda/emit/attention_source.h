@@ -3,6 +3,7 @@
 #include <string>
 
 #include "cuda/emit/kernel_source.h"
+#include "cuda/emit/wgmma_source.h"
 
 namespace snugrt::cuda {
 
@@ -10,6 +11,8 @@ namespace snugrt::cuda {
 struct AttentionProblem {
   AttentionProblem(const Kernel& kernel, const compiler::AttentionKernel& attention);
 
+  /// What the tensor cores multiply, unless the kernel quantises.
+  Operand operand() const;
   /// The largest power of two, up to 16, that divides the address and the length, in bytes, of every row.
   int row_alignment() const;
 

@@ -98,7 +98,7 @@ KeysAndValues as_given(const AttentionProblem& problem) {
 
 engine::Launch emit_kernel(Context& context, const AttentionProblem& problem, const KeysAndValues& operands) {
   const Tiling tiling = choose_tiling(context, problem, operands.tile_scales.has_value());
-  const Operand operand = tiling.fp8 ? Operand::E4M3 : problem.dtype == DType::F16 ? Operand::F16 : Operand::BF16;
+  const Operand operand = tiling.fp8 ? Operand::E4M3 : problem.operand();
   const bool take_turns = !tiling.fp8 && context.emission.hinted(problem.keys) > tiling.keys;
 
   KernelSource source(context, tiling.fp8 ? "attention_fp8" : "attention");

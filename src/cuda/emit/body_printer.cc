@@ -32,6 +32,16 @@ std::vector<Reg> registers_with(const ir::Body& body, Code code) {
   return found;
 }
 
+std::vector<bool> derived_from(const ir::Body& body, const std::function<bool(const Instruction&)>& is_source) {
+  std::vector<bool> derived(body.size());
+  for (Reg reg = 0; reg < body.size(); ++reg) {
+    bool found = is_source(body[reg]);
+    ir::for_each_operand(body[reg], [&](Reg operand) { found = found || derived[operand]; });
+    derived[reg] = found;
+  }
+  return derived;
+}
+
 std::vector<Reg> direct_loads(const ir::Body& body, std::span<const Argument> arguments, bool constants) {
   std::vector<Reg> loads = registers_with(body, Code::Load);
   std::erase_if(loads,

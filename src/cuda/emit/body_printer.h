@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -81,6 +82,8 @@ class BodyPrinter {
 };
 
 std::vector<ir::Reg> registers_with(const ir::Body& body, ir::Code code);
+/// For each register, whether it or anything that it is computed from is such a source.
+std::vector<bool> derived_from(const ir::Body& body, const std::function<bool(const ir::Instruction&)>& is_source);
 /// The loads whose addresses need no data: those of constants, or the others.
 std::vector<ir::Reg> direct_loads(const ir::Body& body, std::span<const Argument> arguments, bool constants);
 

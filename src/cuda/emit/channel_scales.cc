@@ -23,7 +23,7 @@ bool touches(const Kernel& kernel, engine::BufferId buffer) {
   return std::ranges::count(kernel.arguments, buffer, &Argument::buffer) > 0;
 }
 
-/// The buffer that takes the product's result, dense, if nothing but the next kernel needs it.
+/// The buffer that takes the product's result, dense, if only kernels need it, the next among them.
 std::optional<engine::BufferId> private_result(std::span<const Kernel> kernels, std::size_t position) {
   const auto& product = std::get<compiler::MatMulKernel>(kernels[position].work);
   const std::vector<ir::Reg> stores = registers_with(product.epilogue, Code::Store);
@@ -31,8 +31,7 @@ std::optional<engine::BufferId> private_result(std::span<const Kernel> kernels, 
   const ir::Instruction& store = product.epilogue[stores[0]];
   const Argument& result = kernels[position].arguments[store.slot];
   const Shape space{1, product.a.shape[1], product.b.shape[2]};
-  const auto users = std::ranges::count_if(kernels, [&](const Kernel& k) { return touches(k, result.buffer); });
-  const bool is_private = result.internal && users == 2 && touches(kernels[position + 1], result.buffer);
+  const bool is_private = result.internal && touches(kernels[position + 1], result.buffer);
   const bool is_dense = store.guards.empty() && store.index[0] == sym::flatten(sym::loop_variables(space), space);
   return is_private && is_dense && is_float(store.stored) && !is_minifloat(store.stored) && !store.combines
              ? std::optional(result.buffer)
@@ -77,6 +76,8 @@ std::optional<Kernel> join_channel_scales(Context& context, std::span<const Kern
   const auto& loop = std::get<compiler::LoopKernel>(second.work);
   const Expr& pixels = loop.outer[loop.outer.size() - 2];
   if (context.extent(rows * sym::round_up(pixels, terms) * channels) > kMostPoints) return std::nullopt;
+  // Last, since it looks at every kernel.
+  if (std::ranges::count_if(kernels, [&](const Kernel& k) { return touches(k, *scales); }) != 2) return std::nullopt;
 
   Kernel joined{.arguments = first.arguments, .sources = second.sources, .follows_previous = first.follows_previous};
   joined.arguments.insert(joined.arguments.end(), second.arguments.begin(), second.arguments.end());

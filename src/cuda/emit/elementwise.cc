@@ -9,20 +9,10 @@
 namespace snugrt::cuda {
 namespace {
 
-/// For each register, whether it depends on loop variable `axis`.
-std::vector<bool> dependence(const ir::Body& body, int axis) {
-  std::vector<bool> depends(body.size());
-  for (ir::Reg reg = 0; reg < body.size(); ++reg) {
-    bool found = ir::mentions_loop(body[reg].index, axis);
-    ir::for_each_operand(body[reg], [&](ir::Reg operand) { found = found || depends[operand]; });
-    depends[reg] = found;
-  }
-  return depends;
-}
-
 /// An axis along which some access is contiguous that is not so along the last; -1 unless the loop transposes.
 int find_cross_axis(const ir::Body& body, int last) {
-  const std::vector<bool> moves_with_last = dependence(body, last);
+  const std::vector<bool> moves_with_last =
+      derived_from(body, [&](const ir::Instruction& step) { return ir::mentions_loop(step.index, last); });
   const std::vector<ir::Reg> along_last = contiguous_accesses(body, last);
   for (int axis = last - 1; axis >= 0; --axis) {
     for (const ir::Reg reg : contiguous_accesses(body, axis)) {

@@ -17,17 +17,6 @@ namespace product {
 
 using namespace ptx;
 
-template <bool kFirst, typename First, typename Second>
-struct Choice {
-  using Type = First;
-};
-template <typename First, typename Second>
-struct Choice<false, First, Second> {
-  using Type = Second;
-};
-template <bool kFirst, typename First, typename Second>
-using Either = typename Choice<kFirst, First, Second>::Type;
-
 /// `groups` products of m x k by k x n. In a convolution, k and n count the input and output channels of one group.
 struct Sizes {
   int groups, m, n, k;

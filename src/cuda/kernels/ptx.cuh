@@ -6,6 +6,17 @@ namespace ptx {
 using u32 = unsigned;
 using u64 = unsigned long long;
 
+template <bool kFirst, typename First, typename Second>
+struct Choice {
+  using Type = First;
+};
+template <typename First, typename Second>
+struct Choice<false, First, Second> {
+  using Type = Second;
+};
+template <bool kFirst, typename First, typename Second>
+using Either = typename Choice<kFirst, First, Second>::Type;
+
 /// What a tensor core, or for F32 the FMA unit, multiplies. U8 is A's type alone; its B is I8.
 enum class Operand { F16, BF16, TF32, F32, E4M3, I8, U8 };
 

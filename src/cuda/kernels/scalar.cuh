@@ -26,15 +26,6 @@ constexpr bool kSame = false;
 template <typename A>
 constexpr bool kSame<A, A> = true;
 
-template <bool kFirst, typename A, typename B>
-struct Choice {
-  using Type = A;
-};
-template <typename A, typename B>
-struct Choice<false, A, B> {
-  using Type = B;
-};
-
 template <typename T>
 constexpr bool kIsHalf = kSame<T, f16> || kSame<T, bf16>;
 template <typename T>
@@ -47,7 +38,7 @@ constexpr ptx::Operand kOperand = kSame<T, f16>    ? ptx::Operand::F16
 template <typename T, int kCount>
 struct alignas(sizeof(T) * kCount) Pack {
   static constexpr int kPerWord = sizeof(T) < 4 && sizeof(T) * kCount >= 4 ? 4 / sizeof(T) : 1;
-  using Word = typename Choice<(kPerWord > 1), u32, typename Choice<kIsHalf<T>, u16, T>::Type>::Type;
+  using Word = ptx::Either<(kPerWord > 1), u32, ptx::Either<kIsHalf<T>, u16, T>>;
 
   Word words[kCount / kPerWord];
 
@@ -123,7 +114,7 @@ SNUG_INLINE void store_e4m3(u8* address, const float (&values)[kCount], bool val
   for (int i = 0; i < kCount; i += 4) {
     words[i / 4] = pack_e4m3(values[i], values[(i + 1) % kCount], values[(i + 2) % kCount], values[(i + 3) % kCount]);
   }
-  using Word = typename Choice<kCount == 1, u8, typename Choice<kCount == 2, u16, u32>::Type>::Type;
+  using Word = ptx::Either<kCount == 1, u8, ptx::Either<kCount == 2, u16, u32>>;
   store_global(reinterpret_cast<Word*>(address), words, valid);
 }
 
@@ -135,7 +126,7 @@ SNUG_INLINE float round_to(float value) {
 /// Replaces an element by combine(its value), atomically.
 template <typename T, typename Combine>
 SNUG_INLINE void update(T* address, Combine combine) {
-  using Word = typename Choice<sizeof(T) == 8, u64, u32>::Type;
+  using Word = ptx::Either<sizeof(T) == 8, u64, u32>;
   union Cell {
     Word word;
     Pack<T, 1> elements[sizeof(Word) / sizeof(T)];

@@ -12,7 +12,6 @@ namespace {
 using Kind = Parameter::Kind;
 
 constexpr std::array<std::int64_t, 3> kMostBlocks{(std::int64_t{1} << 31) - 1, 65535, 65535};
-constexpr int kPortableCluster = 8;
 
 int cluster_size(const LaunchSpec& spec) { return spec.cluster[0] * spec.cluster[1] * spec.cluster[2]; }
 
@@ -97,9 +96,6 @@ CUfunction Module::function(const LaunchSpec& spec) const {
   if (spec.overlaps) {
     SNUGRT_CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
               CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
-  }
-  if (cluster_size(spec) > kPortableCluster) {
-    SNUGRT_CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
   }
   return function;
 }

@@ -85,10 +85,9 @@ class Executable final : public runtime::Executable {
               std::uint32_t* fault)
         : owner_(owner), graph_(std::move(outline), launches), fault_(fault) {}
 
-    bool update(int position, const Call& call) override {
+    void update(int position, const Call& call) override {
       const CurrentContext current(owner_.context_);
       graph_.update(position, owner_.bind(call, fault_));
-      return true;
     }
 
     void replay(runtime::Stream stream) override {

@@ -105,10 +105,9 @@ class SimulatedGpu final : public runtime::HostDevice {
   /// Like a CUDA graph, it has the addresses of when it was recorded or updated.
   struct Graph final : runtime::Recording {
     Graph(SimulatedGpu& gpu, std::uint32_t* fault) : gpu(gpu), fault(fault) { ++gpu.recordings; }
-    bool update(int position, const Call& call) override {
+    void update(int position, const Call& call) override {
       ++gpu.updates;
       kernels[position] = kernel(call, fault);
-      return true;
     }
     void replay(Stream stream) override {
       ++gpu.replays;

@@ -48,9 +48,12 @@ bool takes_bytes(const ir::Conv* conv, const Dequantized& input, const Shape& sh
   if (shape.back() % 4 != 0) return false;
   const bool is_centred = input.zero_point.constant() == -shift_to_unsigned(input);
   if (conv != nullptr) {
-    // Padding is zero, and Winograd's method, which is faster still, reads I16.
+    // Padding is zero. Winograd's method reads I16, and is faster still unless few tiles share each filter's transform.
+    constexpr std::int64_t kMinWinogradPixels = 100;
+    const Expr pixels = sym::product(std::span(shape).subspan(1, shape.size() - 2));
     const bool suits_winograd = window.size() == 4 && window[1] == 3 && window[2] == 3 && window[3] % 32 == 0 &&
-                                conv->groups == 1 && std::ranges::count(conv->window.strides, 1) == 2;
+                                conv->groups == 1 && std::ranges::count(conv->window.strides, 1) == 2 &&
+                                pixels.range().max >= kMinWinogradPixels;
     return is_centred && window.back() % 4 == 0 && !suits_winograd;
   }
   const Index index = sym::loop_variables(shape);

@@ -10,7 +10,6 @@ namespace {
 
 /// Shorter runs of neighbouring elements are quicker to move one by one.
 constexpr int64_t kMinRun = 8;
-constexpr int64_t kCacheLine = 64;
 
 /// Moves the lanes whose guards hold, in the largest rectangles that it can find.
 template <bool Stores>

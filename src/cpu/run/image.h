@@ -24,6 +24,8 @@ struct Axis : WindowAxis<int64_t> {
   /// The taps that lie inside the input.
   Interval inside(int64_t position) const {
     const int64_t first = source(position, 0);
+    if (first >= 0 && source(position, taps - 1) < input) return {0, taps};
+    if (dilation == 1) return {std::clamp<int64_t>(-first, 0, taps), std::clamp<int64_t>(input - first, 0, taps)};
     return Interval{0, taps}.where_non_negative(first, dilation).where_non_negative(input - 1 - first, -dilation);
   }
 };

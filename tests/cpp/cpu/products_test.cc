@@ -86,6 +86,7 @@ TEST(CpuProducts, ConvMatchesItsDefinition) {
     Case test(seed);
     ConvShape conv{test.one_of({1, 1, 2}), test.one_of({1, 3, 8, 70}), test.one_of({1, 5, 16, 36})};
     if (seed % 3 == 0) conv = {test.one_of({3, 8, 20, 72, 300}), 1, 1};
+    if (seed % 6 == 1) conv = {test.one_of({3, 11, 20}), test.one_of({1, 4, 8, 24}), test.one_of({2, 8, 17})};
     const int rank = test.one_of({1, 2, 2, 2, 3});
     for (int axis = 0; axis < rank; ++axis) {
       conv.input.push_back(test.between(1, rank == 3 ? 5 : 15));

@@ -69,10 +69,11 @@ TEST(CpuQuantized, IntegerConvIsExactOnEachSideOfItsShortcuts) {
     SCOPED_TRACE(seed);
     Case test(seed);
     const std::int64_t channels = test.one_of({32, 44, 96, 256});
-    const std::int64_t filters = test.one_of({32, 56});
+    const std::int64_t filters = test.one_of({32, 56, 136});
     const std::int64_t taps = test.one_of({1, 3});
     const std::int64_t side = test.one_of({7, 11, 12});
-    const auto [low, high] = test.one_of<std::pair<int, int>>({{0, 128}, {128, 128}, {127, 129}, {0, 255}, {255, 255}});
+    const auto [low, high] =
+        test.one_of<std::pair<int, int>>({{0, 20}, {0, 128}, {128, 128}, {127, 129}, {0, 255}, {255, 255}});
     const auto [least, greatest] =
         test.one_of<std::pair<int, int>>({{-64, 64}, {63, 65}, {-128, 127}, {-128, -128}, {127, 127}});
     const int rarity = test.one_of({100, 2000, 1 << 30});
@@ -99,6 +100,31 @@ TEST(CpuQuantized, IntegerConvIsExactOnEachSideOfItsShortcuts) {
       }
       const double rounding = std::abs(expected) < (1 << 24) ? 0 : 2e-7 * static_cast<double>(std::abs(expected));
       ASSERT_NEAR(Case::get(sums, i).real(), static_cast<double>(expected), rounding) << "element " << i;
+    }
+  }
+}
+
+/// Rows are listed without their zeros and less their columns' least codes. These lie on both sides of where the
+/// products of a group fit I16, under the weights that come nearest to overflowing it.
+TEST(CpuQuantized, ListedRowsAreExact) {
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    Case test(seed);
+    const std::int64_t rows = test.one_of({24, 49, 131});
+    const std::int64_t columns = test.one_of({128, 200, 256});
+    const std::int64_t depth = test.one_of({64, 288, 512});
+    const auto [low, high] = test.one_of<std::pair<int, int>>({{0, 0}, {0, 3}, {32, 32}, {31, 33}, {200, 255}});
+    const auto [least, greatest] = test.one_of<std::pair<int, int>>({{-128, 127}, {-128, -128}, {127, 127}});
+    const Tensor a = mostly_between(test, DType::U8, {rows, depth}, low, high, test.one_of({30, 500, 1 << 30}));
+    if (low < 200) std::fill_n(a.as<std::uint8_t>() + depth, depth, 0);
+    const Tensor b = mostly_between(test, DType::I8, {depth, columns}, least, greatest, 1 << 30);
+    const Tensor sums = test.run({ops::integer_matmul(test.input(a, true), {}, test.weight(b), {})})[0];
+    for (std::int64_t i = seed % 7; i < sums.elements(); i += 7) {
+      std::int64_t expected = 0;
+      for (std::int64_t k = 0; k < depth; ++k)
+        expected += std::int64_t{a.as<std::uint8_t>()[i / columns * depth + k]} *
+                    b.as<std::int8_t>()[k * columns + i % columns];
+      ASSERT_EQ(Case::get(sums, i).integer(), expected) << "element " << i;
     }
   }
 }

@@ -95,11 +95,11 @@ int64_t lighten(const Strip& a, int64_t quads, std::uint8_t* out, std::span<Exce
   return count;
 }
 
-/// Interleaves each two steps of a panel. True if it is mild.
-bool pairs_to_quads(const std::byte* pairs, int64_t quads, float* out) {
+bool interleave_pairs(const std::byte* pairs, int64_t quads, Rows<float> rows) {
   constexpr int kAcrossHalves = 0xd8;  // Unpacking keeps to the halves of a vector.
   __m256i worst = _mm256_setzero_si256();
   for (int64_t step = 0; step < quads; ++step, pairs += 4 * kPanelWidth) {
+    float* out = rows.data + step * rows.stride;
     const __m256i first = _mm256_permute4x64_epi64(load_bytes(pairs), kAcrossHalves);
     const __m256i second = _mm256_permute4x64_epi64(load_bytes(pairs + 2 * kPanelWidth), kAcrossHalves);
     for (const __m256i& half : {_mm256_unpacklo_epi16(first, second), _mm256_unpackhi_epi16(first, second)}) {
@@ -117,7 +117,7 @@ bool is_light(const Strip& /*a*/, int64_t /*quads*/) { return false; }
 int64_t lighten(const Strip& /*a*/, int64_t /*quads*/, std::uint8_t* /*out*/, std::span<Excess> /*taken*/) {
   return -1;
 }
-bool pairs_to_quads(const std::byte* /*pairs*/, int64_t /*quads*/, float* /*out*/) { return false; }
+bool interleave_pairs(const std::byte* /*pairs*/, int64_t /*quads*/, Rows<float> /*rows*/) { return false; }
 
 #endif
 
@@ -148,6 +148,12 @@ struct Lightened {
 
 }  // namespace
 
+bool multiplies_bytes() { return active_isa() == Isa::Avx2 && !has_vnni(); }
+
+bool interleave_pairs(const std::byte* pairs, int64_t quads, Rows<float> out) {
+  return SNUGRT_DISPATCH(interleave_pairs)(pairs, quads, out);
+}
+
 ByteBlock::ByteBlock(const Panels& pairs, int64_t depth, int64_t columns, int64_t rows, const Strip& sample,
                      float* buffer)
     : pairs_(pairs) {
@@ -159,12 +165,12 @@ ByteBlock::ByteBlock(const Panels& pairs, int64_t depth, int64_t columns, int64_
 bool ByteBlock::make_quads(int64_t depth, int64_t columns, const Strip& sample, float* buffer) {
   constexpr int64_t kSampledPanels = 3;
   const int64_t panels = ceil_div(columns, kPanelWidth);
-  if (active_isa() != Isa::Avx2 || has_vnni() || panels > 64) return false;
+  if (!multiplies_bytes() || panels > 64) return false;
   const int64_t panel_stride = depth / 2 * kPanelWidth;
   all_mild_ = true;
   for (int64_t panel = 0; panel < panels; ++panel) {
-    const bool mild = SNUGRT_DISPATCH(pairs_to_quads)(pairs_.data + 2 * panel * pairs_.panel_stride, depth / 2,
-                                                      buffer + panel * panel_stride);
+    const bool mild = interleave_pairs(pairs_.data + 2 * panel * pairs_.panel_stride, depth / 2,
+                                       {buffer + panel * panel_stride, kPanelWidth});
     mild_ |= (mild ? std::uint64_t{1} : 0) << panel;
     all_mild_ = all_mild_ && mild;
     if (panel + 1 == std::min(panels, kSampledPanels) && mild_ == 0 && sample.data != nullptr &&

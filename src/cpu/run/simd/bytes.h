@@ -4,6 +4,11 @@
 
 namespace snugrt::cpu {
 
+/// Whether multiplying bytes, where that is exact, beats multiplying I16 on this processor.
+bool multiplies_bytes();
+/// For such a processor: turns each two steps of a panel of pairs into a row of quads. True if the panel is mild.
+bool interleave_pairs(const std::byte* pairs, int64_t quads, Rows<float> out);
+
 /// A byte that was taken out of a strip: the second of a pair.
 struct Excess {
   int64_t row;

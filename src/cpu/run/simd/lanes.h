@@ -13,6 +13,8 @@ namespace snugrt::cpu {
 /// Loops work in whole chunks of this many lanes, so registers have room to the end of their last chunk.
 inline constexpr int64_t kChunk = 16;
 
+inline constexpr int64_t kCacheLine = 64;
+
 struct Extent {
   int64_t rows;
   int64_t columns;

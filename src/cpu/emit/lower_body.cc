@@ -182,7 +182,7 @@ class BodyLowering {
     std::vector<Expr> guards = source.guards;
     if (source.code == ir::Code::Bound) return guards;
     sym::for_each_leaf(source.index[0], [&](const sym::Atom& atom) {
-      if (atom.kind != sym::AtomKind::Data || sym::has_variables(atom.a) || sym::proves_less(0, atom.a)) return;
+      if (atom.kind != sym::AtomKind::Data || sym::proves_less(0, atom.a)) return;
       if (std::find(guards.begin(), guards.end(), atom.a - 1) == guards.end()) guards.push_back(atom.a - 1);
     });
     return guards;
@@ -203,8 +203,10 @@ class BodyLowering {
       instruction.span = instruction.span | addressing_.span(e);
       addresses.push_back(addressing_.address(e));
     }
-    const bool stores_as_is = instruction.code == Opcode::Store && instruction.from == instruction.type;
-    if (stores_as_is && ends_chain(source.args[0], instruction.a, instruction.span)) {
+    const bool only_truncates =
+        instruction.from == instruction.type || (is_integer(instruction.type) && bit_width(instruction.type) >= 8);
+    if (instruction.code == Opcode::Store && only_truncates &&
+        ends_chain(source.args[0], instruction.a, instruction.span)) {
       assembler_.take_links(instruction);
     } else if (instruction.a != kNone) {
       instruction.a = assembler_.broadcast(instruction.a, instruction.span);
@@ -276,9 +278,9 @@ class BodyLowering {
   }
 
   ValueId lower_convert(Reg operand, DType to) {
-    const ValueId x = value(operand);
     const DType from = body_[operand].type;
-    if (size_of(from) != 4 || size_of(to) != 4) return assembler_.convert(x, from, to);
+    if (size_of(from) != 4 || size_of(to) != 4) return assembler_.convert(value(operand), from, to);
+    const ValueId x = starts_chain(assembler_[values_[operand]].type) ? values_[operand] : value(operand);
     const Link link{to == DType::I32 ? LinkCode::ToWhole : LinkCode::ToReal};
     return assembler_.chain(x, link, to, ends_chain(operand, x, Span::Single));
   }

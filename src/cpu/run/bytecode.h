@@ -67,7 +67,7 @@ enum class Opcode : std::uint8_t {
   Store,      ///< Writes a, which is of type `from`, to buffer `target`. With links, it writes what a Chain would give.
   Combine,    ///< Sets elements of buffer `target`, stored as `type`, to `op` of themselves and a, one at a time.
   Apply,      ///< `op` of a, b and c, which are of type `from`.
-  Chain,      ///< The F32 or I32 a, taken through the links without a trip through memory.
+  Chain,      ///< a, taken through the links without a trip through memory. See starts_chain.
   Convert,    ///< a, from `from` to `type`. One of the two may be a stored type and the other its register type.
   FloorDiv,   ///< As in sym::Expr.
   Mod,        ///< As in sym::Expr.
@@ -82,6 +82,9 @@ enum class Opcode : std::uint8_t {
 constexpr bool has_result(Opcode code) {
   return code != Opcode::Nothing && code != Opcode::Store && code != Opcode::Combine && code != Opcode::Reduce;
 }
+
+/// Whether a Chain takes lanes of this stored type as they are, besides F32 and I32.
+constexpr bool starts_chain(DType stored) { return stored == DType::U8 || stored == DType::I8; }
 
 /// What a link does to its chain's value x, with its operand y if it has one.
 enum class LinkCode : std::int32_t {

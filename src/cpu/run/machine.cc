@@ -5,7 +5,6 @@
 #include <cstring>
 #include <utility>
 
-#include "cpu/run/simd/chain.h"
 #include "cpu/run/simd/moves.h"
 
 namespace snugrt::cpu {
@@ -153,7 +152,7 @@ void Machine::execute(ValueId id) {
 
   switch (instruction.code) {
     case Opcode::Nothing: return;
-    case Opcode::Chain: return chain(instruction, out);
+    case Opcode::Chain: return chain(instruction, bytes, out);
     case Opcode::Apply:
     case Opcode::Convert:
       return resolved.function(values_[instruction.a], operand(instruction.b), operand(instruction.c), out,
@@ -170,7 +169,7 @@ void Machine::execute(ValueId id) {
       }
       return;
     case Opcode::Store:
-      if (instruction.link_count > 0) return chain_and_store(instruction, out);
+      if (instruction.link_count > 0) return chain_and_store(instruction, bytes, out);
       if (resolved.function != nullptr) return narrow_and_store(instruction, resolved, out);
       return store(access(instruction), values_[instruction.a].data, call_.memory(instruction.target, bytes));
     case Opcode::Combine: return combine(instruction, resolved);
@@ -207,27 +206,30 @@ void Machine::fold(const Instruction& instruction, const Routine::Resolved& reso
   if (groups.rows > 0) copy_block({out, groups.columns, 1}, {totals, 1, 0}, groups, resolved.element_bytes);
 }
 
-void Machine::chain(const Instruction& instruction, std::byte* out) const {
+ChainInput Machine::chain_input(const Instruction& instruction) const {
+  return {values_[instruction.a], routine_.code_.instructions[instruction.a].type};
+}
+
+void Machine::chain(const Instruction& instruction, int element_bytes, std::byte* out) const {
   const Extent chunks{1, round_up(extent(instruction.span).lanes(), kChunk)};
-  run_chain(values_[instruction.a], routine_.code_.links_of(instruction), values_, chunks,
-            {reinterpret_cast<float*>(out)});
+  run_chain(chain_input(instruction), routine_.code_.links_of(instruction), values_, chunks, {out, element_bytes});
 }
 
 /// Writing straight to the buffer spares a copy, and hides its cache misses behind the arithmetic.
-void Machine::chain_and_store(const Instruction& instruction, std::byte* spare) const {
+void Machine::chain_and_store(const Instruction& instruction, int element_bytes, std::byte* spare) const {
   const Access where = access(instruction);
-  const Memory memory = call_.memory(instruction.target, sizeof(float));
+  const Memory memory = call_.memory(instruction.target, element_bytes);
   const Extent block = where.extent;
   const Extent rows = where.is_dense() ? Extent{1, block.lanes()} : block;
   if (rows.columns % kChunk == 0 && (rows.rows == 1 || rows.columns >= kChainLanes)) {
-    if (auto* const out = reinterpret_cast<float*>(rows_in_place(where, memory))) {
+    if (std::byte* const out = rows_in_place(where, memory)) {
       const int64_t stride = where.offsets.row_stride;
       const int64_t next = walks_down_ ? multiply_add(block.rows, stride, 0) : rows.rows == 1 ? rows.columns : 0;
-      return run_chain(values_[instruction.a], routine_.code_.links_of(instruction), values_, rows,
-                       {out, stride, next});
+      return run_chain(chain_input(instruction), routine_.code_.links_of(instruction), values_, rows,
+                       {out, element_bytes, stride, next});
     }
   }
-  chain(instruction, spare);
+  chain(instruction, element_bytes, spare);
   store(where, spare, memory);
 }
 

@@ -7,6 +7,7 @@
 #include "cpu/run/arena.h"
 #include "cpu/run/kernel.h"
 #include "cpu/run/routine.h"
+#include "cpu/run/simd/chain.h"
 
 namespace snugrt::cpu {
 
@@ -42,8 +43,9 @@ class Machine {
   void for_each_total(int pass, Visit visit) const;
   void execute(ValueId id);
   Lanes broadcast(const Instruction& instruction, int element_bytes, std::byte* out) const;
-  void chain(const Instruction& instruction, std::byte* out) const;
-  void chain_and_store(const Instruction& instruction, std::byte* spare) const;
+  ChainInput chain_input(const Instruction& instruction) const;
+  void chain(const Instruction& instruction, int element_bytes, std::byte* out) const;
+  void chain_and_store(const Instruction& instruction, int element_bytes, std::byte* spare) const;
   void narrow_and_store(const Instruction& instruction, const Routine::Resolved& resolved, std::byte* spare) const;
   const std::byte* load(const Instruction& instruction, int element_bytes, std::byte* out) const;
   void fold(const Instruction& instruction, const Routine::Resolved& resolved, std::byte* out) const;

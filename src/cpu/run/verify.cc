@@ -140,8 +140,9 @@ class BytecodeVerifier {
   }
 
   void verify_chain(const Instruction& instruction) const {
-    require_sound(size_of(instruction.type) == 4, "has a chain of the wrong type");
-    lanes(instruction.a, instruction.span, 4);
+    const std::size_t bytes = size_of(instruction.type);
+    require_sound(bytes == 4 || (bytes < 4 && instruction.code == Opcode::Store), "has a chain of the wrong type");
+    lanes(instruction.a, instruction.span, starts_chain(earlier(instruction.a).type) ? 1 : 4);
     for (const Link& link : code_.links_of(instruction)) {
       require_sound(link.code >= LinkCode::Add && link.code <= LinkCode::Sigmoid, "has an unknown link");
       if (has_operand(link.code)) lanes(link.operand, instruction.span, 4);

@@ -66,6 +66,10 @@ engine::Program varied_program(Case& test) {
       ops::matmul(floats({2, 3, 5}), floats({2, 5, 7})),
       ops::matmul(floats({2, 64}), bytes),
       ops::matmul(dequantized(test.input(DType::U8, {14, 64})), bytes),
+      ops::quantize(
+          ops::matmul(dequantized(test.input(DType::U8, {30, 64})), dequantized(test.weight(DType::I8, {64, 130}))),
+          {weight({})}, DType::U8),
+      ops::conv(image, weight({24, 4, 3, 3}), {}, {.groups = 8}),
       ops::attention(heads, heads, heads, {.causal_offset = 0}),
       ops::softmax(rows, 1),
       ops::softmax(floats({40, 20}), 0),

@@ -1,5 +1,7 @@
 #include "cpu/run/simd/chain.h"
 
+#include <limits>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/run/simd/chain.cc"
 #include "cpu/run/simd/dispatch.h"
@@ -35,8 +37,14 @@ HWY_INLINE Vector to_whole(Vector x) {
 template <int Count>
 class Tile {
  public:
-  HWY_INLINE Tile(Lanes first, int64_t lane) : lane_(lane) {
-    combine(first, [](Vector, Vector y) SNUGRT_INLINE_LAMBDA { return y; });
+  HWY_INLINE Tile(ChainInput first, int64_t lane) : lane_(lane) {
+    if (first.type == DType::U8) {
+      widen<std::uint8_t>(first.lanes);
+    } else if (first.type == DType::I8) {
+      widen<std::int8_t>(first.lanes);
+    } else {
+      combine(first.lanes, [](Vector, Vector y) SNUGRT_INLINE_LAMBDA { return y; });
+    }
   }
 
   HWY_INLINE void follow(const Link& link, const Lanes* values) {
@@ -75,12 +83,47 @@ class Tile {
 #undef SNUGRT_UNARY
   }
 
+  template <typename Narrow>
+  HWY_INLINE void write_narrow(Narrow* out) const {
+#if HWY_TARGET == HWY_AVX2
+    // Packing saturates, and keeps to the halves of a vector.
+    const auto low = [this](int i) SNUGRT_INLINE_LAMBDA {
+      return _mm256_and_si256(as_integers(vectors_[i]).raw, _mm256_set1_epi32(std::numeric_limits<Narrow>::max()));
+    };
+    const auto pack = [&](int i) SNUGRT_INLINE_LAMBDA { return _mm256_packus_epi32(low(i), low(i + 1)); };
+    constexpr int kAtOnce = sizeof(float) / sizeof(Narrow);
+    if constexpr (Count >= kAtOnce) {
+#pragma GCC unroll 4
+      for (int i = 0; i < Count; i += kAtOnce) {
+        const __m256i packed = kAtOnce == 2 ? _mm256_permute4x64_epi64(pack(i), 0xd8)
+                                            : _mm256_permutevar8x32_epi32(_mm256_packus_epi16(pack(i), pack(i + 2)),
+                                                                          _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+        _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i * kWidth), packed);
+      }
+      return;
+    }
+#endif
+    const hn::Rebind<Narrow, Floats> d;
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i)
+      hn::StoreU(hn::TruncateTo(d, hn::BitCast(hn::RebindToUnsigned<Floats>(), vectors_[i])), d, out + i * kWidth);
+  }
+
   HWY_INLINE void write(float* out) const {
 #pragma GCC unroll 8
     for (int i = 0; i < Count; ++i) store(vectors_[i], out + i * kWidth);
   }
 
  private:
+  template <typename Narrow>
+  HWY_INLINE void widen(Lanes codes) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i) {
+      const Narrow* const from = codes.from<Narrow>(lane_ + i * kWidth / kChunk * kChunk) + i * kWidth % kChunk;
+      vectors_[i] = as_floats(hn::PromoteTo(Integers(), hn::LoadU(hn::Rebind<Narrow, Floats>(), from)));
+    }
+  }
+
   template <typename Function>
   HWY_INLINE void change(Function function) {
 #pragma GCC unroll 8
@@ -96,9 +139,18 @@ class Tile {
     const Vector zero_point = single(link.zero_point, values);
     const Vector low = single(link.low, values);
     const Vector high = single(link.high, values);
-    change([&](Vector x) SNUGRT_INLINE_LAMBDA {
-      return to_whole(at_most(at_least(hn::Add(hn::Round(hn::Div(x, scale)), zero_point), low), high));
-    });
+    change([&](Vector x) SNUGRT_INLINE_LAMBDA { return hn::Div(x, scale); });
+    change([](Vector x) SNUGRT_INLINE_LAMBDA { return hn::Round(x); });
+    if (link.zero_point != kNone) change([&](Vector x) SNUGRT_INLINE_LAMBDA { return hn::Add(x, zero_point); });
+#if HWY_TARGET == HWY_AVX2
+    // For unsigned codes the limits do all that to_whole adds: Max gives its second operand for a NaN.
+    if (hn::GetLane(low) == 0 && hn::GetLane(high) >= 0 && hn::GetLane(high) < 0x1p31F) {
+      return change([&](Vector x) SNUGRT_INLINE_LAMBDA {
+        return Vector{_mm256_castsi256_ps(_mm256_cvttps_epi32(hn::Min(hn::Max(x, low), high).raw))};
+      });
+    }
+#endif
+    change([&](Vector x) SNUGRT_INLINE_LAMBDA { return to_whole(at_most(at_least(x, low), high)); });
   }
 
   HWY_INLINE void dequantize(const Link& link, const Lanes* values) {
@@ -139,23 +191,30 @@ class Tile {
 
 /// Does as many whole tiles of each row as the columns from `begin` on hold, and returns their end.
 template <int Count>
-int64_t run_tiles(Lanes first, std::span<const Link> links, const Lanes* values, Extent extent, int64_t begin,
+int64_t run_tiles(ChainInput first, std::span<const Link> links, const Lanes* values, Extent extent, int64_t begin,
                   ChainOutput out) {
   constexpr int64_t kStep = Count * kWidth;
   const int64_t end = extent.columns - (extent.columns - begin) % kStep;
   for (int64_t row = 0; row < extent.rows; ++row) {
     for (int64_t column = begin; column < end; column += kStep) {
-      float* const to = out.data + row * out.stride + column;
-      for (int64_t i = 0; i < kStep && out.next != 0; i += kChunk) fetch_to_write(to + out.next + i);
+      std::byte* const to = out.data + (row * out.stride + column) * out.element_bytes;
+      for (int64_t i = 0; i < kStep * out.element_bytes && out.next != 0; i += kCacheLine)
+        fetch_to_write(displaced(to + i, out.next, out.element_bytes));
       Tile<Count> tile(first, row * extent.columns + column);
       for (const Link& link : links) tile.follow(link, values);
-      tile.write(to);
+      if (out.element_bytes == 1) {
+        tile.write_narrow(reinterpret_cast<std::uint8_t*>(to));
+      } else if (out.element_bytes == 2) {
+        tile.write_narrow(reinterpret_cast<std::uint16_t*>(to));
+      } else {
+        tile.write(reinterpret_cast<float*>(to));
+      }
     }
   }
   return end;
 }
 
-void run_chain(Lanes first, std::span<const Link> links, const Lanes* values, Extent extent, ChainOutput out) {
+void run_chain(ChainInput first, std::span<const Link> links, const Lanes* values, Extent extent, ChainOutput out) {
   int64_t done = 0;
   if constexpr (kWidth >= 8) done = run_tiles<kChainLanes / kWidth>(first, links, values, extent, 0, out);
   if (done < extent.columns) run_tiles<(kWidth >= 8 ? kChunk / kWidth : 1)>(first, links, values, extent, done, out);
@@ -168,7 +227,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace snugrt::cpu {
 
-void run_chain(Lanes first, std::span<const Link> links, const Lanes* values, Extent extent, ChainOutput out) {
+void run_chain(ChainInput first, std::span<const Link> links, const Lanes* values, Extent extent, ChainOutput out) {
   SNUGRT_DISPATCH(run_chain)(first, links, values, extent, out);
 }
 

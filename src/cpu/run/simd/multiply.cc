@@ -132,19 +132,27 @@ HWY_NOINLINE void multiply_panels(const Strip& a, const Panels& b, int64_t depth
       asm("" : "+r"(upper), "+r"(lower));
       for (int panel = 0; panel < kPanels; ++panel) __builtin_prefetch(ahead + panel * ahead_panel, 0, 2);
       if constexpr (Height == kStripRows) __builtin_prefetch(upper + next_row, 0, 2);
-      Vector columns[Vectors];
+      const auto left = [&](int row)
+                            SNUGRT_INLINE_LAMBDA { return all((row < 3 ? upper : lower)[row % 3 * a_stride]); };
+      const auto column = [&](int v) SNUGRT_INLINE_LAMBDA {
+        return load(right + v / kVectorsPerPanel * panel_stride + v % kVectorsPerPanel * kWidth);
+      };
+      const auto add = [&](int row, int v, Vector x, Vector y) SNUGRT_INLINE_LAMBDA {
+        Vector& total = totals[row][v];
+        total = kIsWhole<T> ? add_whole_products<T>(x, y, total) : hn::MulAdd(x, y, total);
+      };
+      // There are registers only for the shorter side.
+      constexpr bool kHoldsRows = Height < Vectors;
+      constexpr int kHeld = std::min(Height, Vectors);
+      constexpr int kPassing = std::max(Height, Vectors);
+      Vector held[kHeld];
 #pragma GCC unroll 16
-      for (int v = 0; v < Vectors; ++v) {
-        columns[v] = load(right + v / kVectorsPerPanel * panel_stride + v % kVectorsPerPanel * kWidth);
-      }
-#pragma GCC unroll 6
-      for (int row = 0; row < Height; ++row) {
-        const Vector left = all((row < 3 ? upper : lower)[row % 3 * a_stride]);
+      for (int i = 0; i < kHeld; ++i) held[i] = kHoldsRows ? left(i) : column(i);
 #pragma GCC unroll 16
-        for (int v = 0; v < Vectors; ++v) {
-          Vector& total = totals[row][v];
-          total = kIsWhole<T> ? add_whole_products<T>(left, columns[v], total) : hn::MulAdd(left, columns[v], total);
-        }
+      for (int j = 0; j < kPassing; ++j) {
+        const Vector passing = kHoldsRows ? column(j) : left(j);
+#pragma GCC unroll 16
+        for (int i = 0; i < kHeld; ++i) kHoldsRows ? add(i, j, held[i], passing) : add(j, i, passing, held[i]);
       }
     }
   }

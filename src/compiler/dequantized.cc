@@ -5,6 +5,7 @@
 
 #include "compiler/passes/access.h"
 #include "ir/views.h"
+#include "ops/elementwise.h"
 #include "ops/quantize.h"
 #include "sym/shape.h"
 #include "sym/transform.h"
@@ -70,6 +71,15 @@ class Matcher {
   ops::Point& point_;
 };
 
+/// Whether the scale is the same along every axis but `except`.
+bool scale_is_uniform(const Dequantized& x, const sym::Shape& shape, int except) {
+  const ops::Index index = sym::loop_variables(shape);
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (axis != except && x.scale.depends_on(index, axis)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Scalar Formula::at(ops::Point& point, const ops::Index& index) const {
@@ -113,12 +123,20 @@ std::optional<Dequantized> as_dequantized(Value value) {
 
 bool is_symmetric(const Dequantized& x) { return x.zero_point.constant() == ops::middle_of(*x.code.code_type()); }
 
-bool scale_is_uniform(const Dequantized& x, const sym::Shape& shape, int except) {
-  const ops::Index index = sym::loop_variables(shape);
-  for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    if (axis != except && x.scale.depends_on(index, axis)) return false;
-  }
-  return true;
+bool scales_factor_out(const Dequantized& input, const Dequantized& weight, Value left, Value right, int column_axis) {
+  return is_symmetric(weight) && scale_is_uniform(input, left.shape(), -1) &&
+         scale_is_uniform(weight, right.shape(), column_axis);
+}
+
+Value scaled_sums(Value sums, const Dequantized& input, const Dequantized& weight, int column_axis, DType dtype) {
+  const Value scales = ops::map(sums.graph(), DType::F32, {sums.dim(-1)}, [&](ops::Point& point) {
+    // Both operands have the rank of their product.
+    const ops::Index origin(sums.rank(), 0);
+    ops::Index column = origin;
+    column[column_axis] = point.at()[0];
+    return input.scale.at(point, origin) * weight.scale.at(point, column);
+  });
+  return ops::elementwise(dtype, {sums, scales}, [](ops::Scalars x) { return x[0] * x[1]; });
 }
 
 }  // namespace snugrt::compiler

@@ -37,7 +37,13 @@ struct Dequantized {
 std::optional<Dequantized> as_dequantized(ir::Value value);
 
 bool is_symmetric(const Dequantized& x);
-/// Whether the scale is the same along every axis but `except`.
-bool scale_is_uniform(const Dequantized& x, const sym::Shape& shape, int except);
+
+/// Whether a product of `left` and `right`, which are `input` and `weight`, is the sums of their centred codes times a
+/// scale for each column, and the weight is symmetric. The columns are `column_axis` of the right operand.
+bool scales_factor_out(const Dequantized& input, const Dequantized& weight, ir::Value left, ir::Value right,
+                       int column_axis);
+/// That product, from those sums.
+ir::Value scaled_sums(ir::Value sums, const Dequantized& input, const Dequantized& weight, int column_axis,
+                      DType dtype);
 
 }  // namespace snugrt::compiler

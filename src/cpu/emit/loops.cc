@@ -103,8 +103,7 @@ LoopCode lower_loops(const compiler::LoopKernel& kernel, BlockAxes axes, std::in
   LoopCode code{.outer_count = outer, .row_variable = axes.row, .column_variable = axes.column};
   for (const Expr& extent : kernel.outer) code.extents.push_back(launch.parameter(extent));
   for (const Expr& extent : kernel.inner) code.extents.push_back(launch.parameter(extent));
-  code.serial = std::any_of(kernel.body.instructions.begin(), kernel.body.instructions.end(),
-                            [](const ir::Instruction& instruction) { return instruction.combines; });
+  code.serial = std::ranges::any_of(kernel.body.instructions, &ir::Instruction::combines);
 
   const sym::Range row = sym::product(kernel.inner).range();
   const bool may_fit = kernel.inner.empty() || (kernel.inner.size() == 1 && axes.column == outer);

@@ -101,20 +101,13 @@ std::optional<Value> integer_product(const ir::Conv* conv, Value left, Value rig
                                      const ir::TensorType& type) {
   const std::optional<Dequantized> input = as_dequantized(left);
   const int column_axis = conv != nullptr ? 0 : 1;
-  if (!input || !is_symmetric(weight) || !scale_is_uniform(*input, left.shape(), -1) ||
-      !scale_is_uniform(weight, right.shape(), column_axis) ||
+  if (!input || !scales_factor_out(*input, weight, left, right, column_axis) ||
       (conv != nullptr && conv->groups > 1 && right.dim(-1) % 2 != 0)) {
     return std::nullopt;
   }
   const bool exact = input->scale.constant() == 1 && weight.scale.constant() == 1;
   const Value sums = sums_of_codes(conv, *input, weight, left, right, type.shape, exact);
-  if (exact) return ops::convert(sums, type.dtype);
-  const Value scales = ops::map(left.graph(), DType::F32, {type.shape.back()}, [&](Point& point) {
-    Index column(right.rank(), 0);
-    column[column_axis] = point.at()[0];
-    return input->scale.at(point, Index(left.rank(), 0)) * weight.scale.at(point, column);
-  });
-  return ops::elementwise(type.dtype, {sums, scales}, [](ops::Scalars x) { return x[0] * x[1]; });
+  return exact ? ops::convert(sums, type.dtype) : scaled_sums(sums, *input, weight, column_axis, type.dtype);
 }
 
 /// The longest stretch of the depth over which the scales and zero points stay the same.

@@ -3,6 +3,7 @@
 
 #include "cpu/run/machine.h"
 #include "cpu/run/matrix.h"
+#include "cpu/run/simd/softmax.h"
 #include "cpu/run/thread_pool.h"
 
 namespace snugrt::cpu {

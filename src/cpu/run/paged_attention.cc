@@ -4,6 +4,7 @@
 #include "cpu/run/machine.h"
 #include "cpu/run/matrix.h"
 #include "cpu/run/simd/paged.h"
+#include "cpu/run/simd/softmax.h"
 #include "cpu/run/thread_pool.h"
 
 namespace snugrt::cpu {

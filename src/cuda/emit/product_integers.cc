@@ -70,8 +70,8 @@ std::optional<Value> integer_product(const ir::Primitive& primitive, std::span<c
   const std::optional<Dequantized> input = compiler::as_dequantized(left);
   const std::optional<Dequantized> weight = compiler::as_dequantized(right);
   const int column_axis = is_matrix ? 1 : 0;
-  if (!input || !weight || !is_symmetric(*weight) || !scale_is_uniform(*input, left.shape(), -1) ||
-      !scale_is_uniform(*weight, right.shape(), column_axis) || !compiler::depends_on_input(left)) {
+  if (!input || !weight || !scales_factor_out(*input, *weight, left, right, column_axis) ||
+      !compiler::depends_on_input(left)) {
     return std::nullopt;
   }
   const bool is_centred = input->zero_point.constant() == bytes_for(*input).offset;
@@ -85,12 +85,7 @@ std::optional<Value> integer_product(const ir::Primitive& primitive, std::span<c
   const std::array operands{codes_of(*input, left), ops::move_axis(rows, 0, column_axis)};
   Value sums = left.graph().add(primitive, operands, {DType::F32, type.shape});
   if (excess) sums = ops::apply(ir::Op::Sub, sums, excess);
-  const Value scales = ops::map(left.graph(), DType::F32, {type.shape.back()}, [&](ops::Point& point) {
-    Index column(right.rank(), 0);
-    column[column_axis] = point.at()[0];
-    return input->scale.at(point, Index(left.rank(), 0)) * weight->scale.at(point, column);
-  });
-  return ops::elementwise(type.dtype, {sums, scales}, [](ops::Scalars x) { return x[0] * x[1]; });
+  return scaled_sums(sums, *input, *weight, column_axis, type.dtype);
 }
 
 }  // namespace snugrt::cuda

@@ -1,5 +1,8 @@
 // Products that read quantised weights as they are stored, against plain loops.
 
+#include <cmath>
+#include <limits>
+
 #include "cpu/harness.h"
 #include "ops/elementwise.h"
 #include "ops/quantize.h"
@@ -173,6 +176,32 @@ TEST(CpuQuantized, MatMulByBlocksMatchesFloats) {
     }
     const auto results = test.run(outputs);
     expect_close(results[0], results[1]);
+  }
+}
+
+/// Chains have a way of their own to each type of code, for each length of row.
+TEST(CpuQuantized, CodesSaturateAndRoundToEven) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  for (unsigned seed = 0; seed < 24; ++seed) {
+    SCOPED_TRACE(seed);
+    Case test(seed);
+    const DType type = test.one_of({DType::U8, DType::I8, DType::U16, DType::I16});
+    const double least = is_signed_integer(type) ? -(1 << (bit_width(type) - 1)) : 0;
+    const double greatest = least + (1 << bit_width(type)) - 1;
+    const Tensor x = Tensor::allocate(DType::F32, {3, test.one_of({5, 16, 80, 200})});
+    for (std::int64_t i = 0; i < x.elements(); ++i) {
+      const double near = static_cast<double>(test.between(-600, 600)) / 4;
+      Case::set(x, i, ir::Number::of_real(test.one_of({near, near, near * 200, kInfinity, -kInfinity, std::nan("")})));
+    }
+    const ops::Quantization by_halves{ops::full(test.graph, DType::F32, {}, 0.5), ops::full(test.graph, type, {}, 7)};
+    const Tensor stored = codes(test, type, x.shape());
+    const auto results = test.run(
+        {ops::quantize(test.input(x), by_halves, type), ops::dequantize(test.input(stored), by_halves, DType::F32)});
+    for (std::int64_t i = 0; i < x.elements(); ++i) {
+      const double code = std::nearbyint(Case::get(x, i).real() * 2) + 7;
+      ASSERT_EQ(Case::get(results[0], i).integer(), std::isnan(code) ? 0 : std::clamp(code, least, greatest)) << i;
+      ASSERT_EQ(Case::get(results[1], i).real(), static_cast<double>(Case::get(stored, i).integer() - 7) / 2) << i;
+    }
   }
 }
 

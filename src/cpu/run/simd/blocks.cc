@@ -14,7 +14,6 @@ HWY_BEFORE_NAMESPACE();
 namespace snugrt::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kVectorsPerPanel = kPanelWidth / kWidth;
 /// In words. The codes go by too fast for the processor's own prefetching.
 constexpr int64_t kFetchAhead = 32 * kPanelWidth;
 
@@ -178,8 +177,7 @@ void dequantize_panels(const BlockPanels& b, int64_t depth, int64_t columns, flo
 
 void multiply_blocks(const Strip& a, const BlockPanels& b, int64_t depth, int64_t columns, const Sums& sums) {
   const Rows<float> rows{sums.data, sums.stride};
-  for (int64_t row = 0; row < a.rows && !sums.accumulate; ++row)
-    std::fill_n(rows.from(row, 0).data, round_up(columns, kPanelWidth), 0.0F);
+  sums.start({a.rows, columns});
   SNUGRT_DISPATCH(multiply_blocks)(a, b, depth, columns, rows);
   if (sums.finish != nullptr) finish_sums(rows, {a.rows, columns}, *sums.finish);
 }

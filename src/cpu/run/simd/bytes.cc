@@ -186,9 +186,7 @@ bool ByteBlock::multiply_lightened(const Strip& a, int64_t depth, int64_t column
                                    const Prefetch& prefetch) const {
   const Lightened light(a, depth);
   if (light.strip.data == nullptr) return false;
-  for (int64_t row = 0; row < a.rows && !sums.accumulate; ++row) {
-    std::fill_n(sums.data + row * sums.stride, round_up(columns, kPanelWidth), 0.0F);
-  }
+  sums.start({a.rows, columns});
   SNUGRT_DISPATCH(add_products)(light.taken, pairs_, round_up(columns, kPanelWidth), {sums.data, sums.stride});
   multiply_strip(light.strip, quads_, depth / 2, columns, {sums.data, sums.stride, true, sums.finish},
                  {prefetch.data, prefetch.panel_bytes, 2 * prefetch.step});

@@ -12,7 +12,6 @@ HWY_BEFORE_NAMESPACE();
 namespace snugrt::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kVectorsPerPanel = kPanelWidth / kWidth;
 /// The fewest columns that a microkernel makes.
 constexpr int64_t kColumnStep = kWidth >= 8 ? kWidth : kPanelWidth;
 
@@ -245,7 +244,7 @@ HWY_INLINE void dot_columns(const float* a, const T* b, int64_t column_stride, i
     float total = sum_of(totals[i]);
 #pragma GCC unroll 1
     for (int64_t k = whole; k < depth; ++k) {
-      total += a[k] * hn::GetLane(load(b + i * column_stride + k, hn::CappedTag<float, 1>()));
+      total += a[k] * load_one(b + i * column_stride + k);
     }
     out[i] = accumulate ? out[i] + total : total;
   }

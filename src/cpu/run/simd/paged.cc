@@ -17,11 +17,6 @@ namespace {
 /// Rows that are read side by side: each is a stream for the prefetcher.
 constexpr int kStreams = 4;
 
-template <typename T>
-HWY_INLINE float load_one(const T* from) {
-  return hn::GetLane(load(from, hn::CappedTag<float, 1>()));
-}
-
 /// Calls visit(t, h, starts) with the start of head h in rows t, t + 1, ...; past the end, the last row repeats.
 template <typename Visit>
 HWY_INLINE void for_each_group(const ListedRows& list, Visit visit) {

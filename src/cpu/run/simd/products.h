@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "cpu/run/code.h"
 #include "cpu/run/simd/lanes.h"
 
@@ -60,6 +62,12 @@ struct Sums {
   bool accumulate = false;         ///< Add to what is there.
   const Finish* finish = nullptr;  ///< If set, the sums go through it instead.
   bool whole = false;              ///< The sums of integers stay I32, and wrap. They take no finish.
+
+  /// For code that can only add to them: clears them, unless they accumulate.
+  void start(Extent extent) const {
+    for (int64_t row = 0; row < extent.rows && !accumulate; ++row)
+      std::fill_n(data + row * stride, round_up(extent.columns, kPanelWidth), 0.0F);
+  }
 };
 
 /// Memory to fetch into the cache meanwhile: for panel p, from data + p * panel_bytes on, `step` bytes further for
@@ -87,19 +95,5 @@ inline constexpr int64_t kMaxUnpreparedRows = 2 * kStripRows;
 
 /// The panels as they are, or widened into `buffer` if that pays for this many rows.
 Panels prepared(const Panels& panels, int64_t depth, int64_t columns, int64_t rows, float* buffer);
-
-/// One query's softmax so far.
-struct RunningSoftmax {
-  float max;
-  float sum;
-};
-
-/// Takes in `count` more scores. It writes their weights, then zeros up to `padded`, and rescales the `outputs` so far
-/// to the new maximum. `padded` and `output_count` are whole chunks.
-void advance_softmax(const float* scores, int64_t count, int64_t padded, RunningSoftmax& state, float* weights,
-                     float* outputs, int64_t output_count);
-
-/// `count` is whole chunks.
-void scale_floats(float* values, int64_t count, float factor);
 
 }  // namespace snugrt::cpu

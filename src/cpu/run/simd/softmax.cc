@@ -1,4 +1,4 @@
-#include "cpu/run/simd/products.h"
+#include "cpu/run/simd/softmax.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/run/simd/softmax.cc"

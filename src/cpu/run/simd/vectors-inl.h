@@ -8,6 +8,7 @@
 
 #include <hwy/highway.h>
 
+#include "cpu/run/code.h"
 #include "cpu/run/simd/lanes.h"
 
 #undef SNUGRT_INLINE_LAMBDA
@@ -22,6 +23,7 @@ using Floats = hn::CappedTag<float, kChunk>;
 using Integers = hn::RebindToSigned<Floats>;
 using Vector = hn::Vec<Floats>;
 inline constexpr int64_t kWidth = hn::MaxLanes(Floats());
+inline constexpr int kVectorsPerPanel = kPanelWidth / kWidth;
 
 /// Tags for the two kinds of 16-bit float in memory.
 enum class F16 : std::uint16_t {};
@@ -68,6 +70,11 @@ HWY_INLINE hn::Vec<D> load(const F16* from, D d = {}) {
   for (std::size_t i = 0; i < hn::Lanes(d); ++i) lanes[i] = f16_to_float(static_cast<std::uint16_t>(from[i]));
   return hn::LoadU(d, lanes);
 #endif
+}
+
+template <typename T>
+HWY_INLINE float load_one(const T* from) {
+  return hn::GetLane(load(from, hn::CappedTag<float, 1>()));
 }
 
 /// Gives a pair of I16 in each lane.

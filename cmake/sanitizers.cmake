@@ -47,7 +47,7 @@ function(snugrt_instrument)
                               "-O1;-fno-sanitize=null,object-size,pointer-overflow;-fno-sanitize-address-use-after-scope")
 
   # A file with options of its own cannot share the headers.
-  foreach(target IN LISTS readers others)
+  foreach(target IN LISTS readers others ITEMS snugrt_server)
     get_target_property(sources ${target} SOURCES)
     foreach(source IN LISTS sources)
       get_source_file_property(options ${source} TARGET_DIRECTORY ${target} COMPILE_OPTIONS)

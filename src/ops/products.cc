@@ -63,13 +63,16 @@ struct Phases {
   Expr taps;
 };
 
+std::int64_t tap_step(const ConvOptions& options, int axis) {
+  return options.strides[axis] / std::gcd(options.strides[axis], options.dilations[axis]);
+}
+
 // Padding all phases to one length with zero taps would carry a NaN or an infinity to outputs that it does not reach.
-// Only a window of dynamic size is padded so.
-std::vector<Phases> phases_along(const Expr& window, std::int64_t stride, std::int64_t dilation) {
-  const std::int64_t step = stride / std::gcd(stride, dilation);
+// The window is constant, unless the step is 1.
+std::vector<Phases> phases_along(const Expr& window, std::int64_t step, std::int64_t dilation) {
   std::vector<Phases> all{{0, 1, step, sym::ceil_div(window, step)}};
-  for (std::int64_t tap = 1; tap < std::min(step, window.constant().value_or(step)); ++tap) {
-    const Expr taps = sym::ceil_div(window.is_constant() ? window - tap : window, step);
+  for (std::int64_t tap = 1; tap < std::min(step, window.constant().value_or(1)); ++tap) {
+    const Expr taps = sym::ceil_div(window - tap, step);
     if (dilation == 1 && taps == all.back().taps) {
       ++all.back().count;
     } else {
@@ -113,7 +116,7 @@ Value convolve_phases(Value x, Value weight, const ConvOptions& options, const s
       const Expr tap = taps[axis] - 1 - point.at()[axis + 2];
       index.push_back(phases[axis].first_tap + channel[axis + 1] + tap * phases[axis].tap_step);
     }
-    return point.load_or(weight, index, 0);
+    return point.load(weight, index);
   });
   const Value by_phase = conv(x, filters, {}, plain);
 
@@ -135,6 +138,55 @@ Value convolve_phases(Value x, Value weight, const ConvOptions& options, const s
     std::vector<Expr> in_phase(axes);
     for (int axis = 0; axis < axes; ++axis) in_phase[axis] = counts[axis] - 1 - phase_at(point.at(), axis);
     return select(point.holds(in_phase), point.load(by_phase, source(point.at()), in_phase), 0);
+  });
+}
+
+Value sum_of_phases(Value x, Value weight, const ConvOptions& options, const Shape& shape) {
+  std::vector<std::vector<Phases>> combinations{{}};
+  for (int axis = 0; axis < x.rank() - 2; ++axis) {
+    std::vector<std::vector<Phases>> longer;
+    for (const Phases& phases : phases_along(weight.dim(axis + 2), tap_step(options, axis), options.dilations[axis])) {
+      for (const std::vector<Phases>& combination : combinations) longer.emplace_back(combination).push_back(phases);
+    }
+    combinations = std::move(longer);
+  }
+  Value result;
+  for (const std::vector<Phases>& phases : combinations) {
+    const Value part = convolve_phases(x, weight, options, phases, shape);
+    result = result ? result + part : part;
+  }
+  return result;
+}
+
+// The same, for a window whose phases are not known. Each pixel is multiplied by every tap, and each output adds up the
+// products that land on it.
+Value sum_of_taps(Value x, Value weight, const ConvOptions& options, const Shape& shape) {
+  const int axes = x.rank() - 2;
+  const Shape window(weight.shape().begin() + 2, weight.shape().end());
+  const Expr depth = weight.dim(0) / options.groups;
+  const Expr columns = weight.dim(1) * sym::product(window);
+  const Value filters = reshape(transpose(reshape(weight, {options.groups, depth, columns}), {0, 2, 1}),
+                                joined({{columns * options.groups, depth}, Shape(axes, 1)}));
+  const Value by_tap = conv(x, filters, {}, {.groups = options.groups});
+
+  Shape reach;
+  for (int axis = 0; axis < axes; ++axis) {
+    reach.push_back(sym::max((window[axis] - 1) * options.dilations[axis] / options.strides[axis] + 1, 0));
+  }
+  return map_reduce(x.graph(), x.dtype(), shape, Op::Add, reach, [&](Point& point) {
+    Index index{point.at().front(), point.at().back()};
+    std::vector<Expr> lands;
+    for (int axis = 0; axis < axes; ++axis) {
+      const Expr position = point.at()[axis + 1] + options.pads_before[axis];
+      const Expr pixel = position / options.strides[axis] - point.inner()[axis];
+      const Expr distance = position % options.strides[axis] + point.inner()[axis] * options.strides[axis];
+      const Expr tap = distance / options.dilations[axis];
+      index[1] = index[1] * window[axis] + tap;
+      index.push_back(pixel);
+      lands.insert(lands.end(),
+                   {pixel, x.dim(axis + 2) - 1 - pixel, window[axis] - 1 - tap, -(distance % options.dilations[axis])});
+    }
+    return select(point.holds(lands), point.load(by_tap, index, lands), 0);
   });
 }
 
@@ -207,26 +259,17 @@ Value conv_transpose(Value x, Value weight, Value bias, ConvOptions options) {
   weight = retype(weight, weight_shape);
 
   Shape shape{x.dim(0)};
-  std::vector<std::vector<Phases>> combinations{{}};
+  bool knows_phases = true;
   for (int axis = 0; axis < x.rank() - 2; ++axis) {
     const Expr span = (weight.dim(axis + 2) - 1) * options.dilations[axis] + 1;
     const Expr extent =
         (x.dim(axis + 2) - 1) * options.strides[axis] + span - options.pads_before[axis] - options.pads_after[axis];
     graph.require(1 - sym::less(extent, 0), "the pads of a transposed convolution remove more than its whole output");
     shape.push_back(sym::max(extent, 0));
-    std::vector<std::vector<Phases>> longer;
-    for (const Phases& phases : phases_along(weight.dim(axis + 2), options.strides[axis], options.dilations[axis])) {
-      for (const std::vector<Phases>& combination : combinations) longer.emplace_back(combination).push_back(phases);
-    }
-    combinations = std::move(longer);
+    knows_phases = knows_phases && (weight.dim(axis + 2).is_constant() || tap_step(options, axis) == 1);
   }
   shape.push_back(weight.dim(1) * options.groups);
-
-  Value result;
-  for (const std::vector<Phases>& phases : combinations) {
-    const Value part = convolve_phases(x, weight, options, phases, shape);
-    result = result ? result + part : part;
-  }
+  const Value result = (knows_phases ? sum_of_phases : sum_of_taps)(x, weight, options, shape);
   return move_axis(add_channel_bias(result, bias), -1, 1);
 }
 

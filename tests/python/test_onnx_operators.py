@@ -13,6 +13,7 @@ from onnx_cases import (
     integers,
     noise,
     oracle,
+    parse,
     single_node,
 )
 
@@ -233,6 +234,18 @@ def test_a_nan_stays_in_its_window_of_a_transposed_convolution(device, window, s
     (expected,) = oracle(model).run(None, inputs)
     actual = build(model, device).run(inputs)["out0"]
     np.testing.assert_allclose(actual, expected, atol=1e-3, equal_nan=True)
+
+
+@pytest.mark.parametrize(("dilations", "groups"), [([1, 1], 1), ([2, 1], 2), ([3, 2], 1)])
+def test_a_nan_stays_in_a_transposed_window_of_dynamic_size(device, dilations, groups):
+    model = parse(f"""g (float[2, 8, 9, 7] x, float[8, 3, H, W] w) => (y) {{
+        y = ConvTranspose<strides=[2, 3], dilations={dilations}, pads=[2, 0, 1, 1],
+                          output_padding=[1, 0], group={groups}>(x, w)
+    }}""")
+    x = noise(2, 8, 9, 7)
+    x[0, 0, 4, 4], x[1, 7, 3, 1] = np.nan, np.inf
+    windows = [(3, 4), (1, 1), (4, 2), (5, 7)]
+    assert_matches_oracle(model, device, *({"x": x, "w": noise(8, 3, *size)} for size in windows))
 
 
 def draw(op, device, *operands, **attributes):

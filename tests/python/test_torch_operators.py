@@ -67,6 +67,7 @@ def promotion(x, a):
     return [
         [h + x, h * 0.1, h * x[0, 0], h + x.half(), h + a, x.double() / 3, h > 0.1],
         [small + small, small + a.to(torch.int8), small * a[0, 0], x.to(a), x.type_as(h)],
+        [small == -1, small < 300, small // 300],
         [torch.cat([h, x]), torch.where(a > 0, h, x), x.view(torch.int32), x.long(), x.bool()],
     ]
 
@@ -331,3 +332,44 @@ def test_operators_match_eager_pytorch_at_any_size(function, device):
 def test_core_aten_matches_eager_pytorch(function, device):
     program = torch.export.export(Function(function), (*CASES[function](7),))
     check(program.run_decompositions(), function, (7,), device)
+
+
+def assert_equal_to_eager(function, inputs, device):
+    compiled = snugrt.torch.compile(Function(function), device=device)
+    torch.testing.assert_close(compiled(*inputs), function(*inputs), rtol=0, atol=0)
+
+
+def test_nearest_resizing_picks_pytorchs_pixels(device):
+    def resized(x):
+        targets = [{"size": size} for size in ((2, 12), (46, 7))]
+        targets += [{"scale_factor": factor} for factor in (0.3, 0.6, 1.2, 1.01)]
+        return [
+            *(
+                F.interpolate(x, mode=m, **to)
+                for m in ("nearest", "nearest-exact")
+                for to in targets
+            ),
+            F.interpolate(x, scale_factor=1.01, mode="bilinear"),
+        ]
+
+    assert_equal_to_eager(resized, [randn(1, 1, 14, 20)], device)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_logarithms_of_whole_powers_are_whole(dtype, device):
+    twos = torch.tensor([2.0**n for n in range(-100, 100)], dtype=dtype)
+    tens = torch.tensor([10**n for n in range(11)], dtype=dtype)
+    assert_equal_to_eager(lambda x, y: (x.log2(), y.log10()), [twos, tens], device)
+
+
+def test_an_overload_is_not_taken_for_another():
+    counts = torch.tensor([3])
+    assert_equal_to_eager(lambda x: torch.repeat_interleave(x, output_size=3), [counts], "cpu")
+
+
+def test_integers_meet_numbers_in_the_default_type():
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_equal_to_eager(lambda x: x * 0.1, [torch.arange(9)], "cpu")
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -99,8 +99,8 @@ class Call {
 struct Results {
   Results() = default;
   // NOLINTBEGIN(google-explicit-constructor)
-  Results(Value tensor) : items{{tensor}} {}
-  Results(const Expr& number) : items{{number}} {}
+  Results(Value tensor) { items.emplace_back(tensor); }
+  Results(const Expr& number) { items.emplace_back(number); }
   Results(const std::vector<Value>& tensors) : items(tensors.begin(), tensors.end()) {}
   // NOLINTEND(google-explicit-constructor)
 

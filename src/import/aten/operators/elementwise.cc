@@ -1,6 +1,6 @@
 #include "ops/elementwise.h"
 
-#include <numbers>
+#include <cmath>
 
 #include "base/error.h"
 #include "import/aten/operators.h"
@@ -20,16 +20,19 @@ using Formula = std::function<Scalar(Scalars)>;
 DType working_type(Call& c, const std::vector<Operand>& operands) {
   const DType common = promoted_type(operands);
   check(!is_minifloat(common), "arithmetic on {} is not supported", name_of(common));
-  return is_float(c.dtype()) && !is_float(common) ? c.dtype() : common;
+  // With no float tensor, the result has PyTorch's default type, which may be float64.
+  return c.dtype() == DType::F64 || (is_float(c.dtype()) && !is_float(common)) ? c.dtype() : common;
 }
 
 /// As in PyTorch's kernels, halves are worked on in float32, and a number beside them is not rounded to a half.
+/// One beside narrow integers wraps to their type.
 Results arithmetic(Call& c, const std::vector<Operand>& operands, const Formula& formula) {
   const DType working = working_type(c, operands);
   std::vector<Value> values(operands.begin(), operands.end());
   return ops::elementwise(c.dtype(), values, [&](Scalars loaded) {
     std::vector<Scalar> converted;
-    for (const Scalar& element : loaded) converted.push_back(convert(element, working));
+    for (const Scalar& element : loaded)
+      converted.push_back(is_float(working) ? convert(element, working) : element.builder().narrow(element, working));
     return formula(converted);
   });
 }
@@ -62,9 +65,7 @@ Results activation(Call& c) {
 template <Op kOp, int kLeft = 0>
 Results comparison(Call& c) {
   const DType common = working_type(c, {c[0], c[1]});
-  // An integer beyond a narrow tensor's range must not wrap.
-  const DType compared = is_integer(common) && size_of(common) < 8 && !c[1].is_tensor() ? DType::I64 : common;
-  return ops::convert(ops::apply(kOp, c[kLeft].as(compared), c[1 - kLeft].as(compared)), c.dtype());
+  return ops::convert(ops::apply(kOp, c[kLeft].as(common), c[1 - kLeft].as(common)), c.dtype());
 }
 
 template <Op kOp>
@@ -145,6 +146,14 @@ Results where(Call& c, Value condition, const Operand& if_true, const Operand& i
   return ops::where(ops::convert(condition, DType::Bool), if_true.as(c.dtype()), if_false.as(c.dtype()));
 }
 
+/// Exact at the powers of `base`, where models round it to find a level or a bucket.
+Scalar logarithm(const Scalar& x, double base) {
+  const Scalar quotient = log(convert(x, DType::F64)) / std::log(base);
+  if (x.type() != DType::F64) return quotient;
+  const Scalar whole = ir::apply(Op::Round, {quotient});
+  return select(abs(quotient - whole) <= abs(whole) * 0x1p-51, whole, quotient);
+}
+
 Scalar is_infinite(const Scalar& x) { return is_float(x.type()) ? equal(abs(x), kInfinity) : not_equal(x, x); }
 
 }  // namespace
@@ -179,8 +188,8 @@ Operators elementwise_operators() {
       {"acosh", unary<Acosh>},
       {"atanh", unary<Atanh>},
       {"exp2", SNUGRT_FORMULA(1, ir::apply(Pow, {2.0, x[0]}))},
-      {"log2", SNUGRT_FORMULA(1, log(x[0]) / std::numbers::ln2)},
-      {"log10", SNUGRT_FORMULA(1, log(x[0]) / std::numbers::ln10)},
+      {"log2", SNUGRT_FORMULA(1, logarithm(x[0], 2))},
+      {"log10", SNUGRT_FORMULA(1, logarithm(x[0], 10))},
       {"reciprocal", SNUGRT_FORMULA(1, 1 / x[0])},
       {"square", SNUGRT_FORMULA(1, x[0] * x[0])},
       {"sign", SNUGRT_FORMULA(1, select(ops::is_nan(x[0]), 0, ops::sign(x[0])))},

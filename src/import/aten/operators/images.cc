@@ -103,6 +103,13 @@ Expr scaled_extent(GraphBuilder& graph, const Expr& extent, double factor) {
   return ops::to_size(ops::convert(ops::scaled(real, factor), DType::I64));
 }
 
+/// PyTorch multiplies positions by this float, and its rounding decides which pixel is the nearest.
+Value step_of(GraphBuilder& graph, const Expr& extent, const Expr& size, const Operand& factor) {
+  if (factor) return ops::full(graph, DType::F32, {}, 1 / factor.real());
+  return ops::map(graph, DType::F32, {},
+                  [&](Point& point) { return ops::real(point, extent) / ops::real(point, size); });
+}
+
 Results resize(Call& c, ops::ResizeOptions options) {
   const Value x = c[0];
   const Operand corners = c.named("align_corners");
@@ -117,14 +124,23 @@ Results resize(Call& c, ops::ResizeOptions options) {
   for (int axis = 2; axis < x.rank(); ++axis) {
     const Operand& factor = factors.at(axis - 2);
     const Expr size = c[1] ? c[1].exprs().at(axis - 2) : scaled_extent(c.graph(), x.dim(axis), factor.real());
-    axes.push_back({axis, size, factor.as(DType::F32)});
+    ops::ResizedAxis& resized = axes.emplace_back(ops::ResizedAxis{axis, size, factor.as(DType::F32)});
+    if (options.interpolation == Interpolation::Nearest) resized.step = step_of(c.graph(), x.dim(axis), size, factor);
+    // These modes copy an axis that a factor just above 1 leaves at its size.
+    const bool copies = options.interpolation == Interpolation::Linear
+                            ? !options.antialias
+                            : options.coordinates == ops::Coordinates::Asymmetric;
+    if (!copies || !factor || factor.real() <= 1 || factor.real() >= 2) continue;
+    const Value unchanged = ops::convert(ops::from_expr(c.graph(), sym::equal(size, x.dim(axis))), DType::Bool);
+    Value& ratio = resized.step ? resized.step : resized.scale;
+    ratio = ops::where(unchanged, ops::scalar_like(ratio, 1), ratio);
   }
   return ops::resize(x, axes, options);
 }
 
-template <ops::Coordinates kCoordinates, ops::NearestRounding kRounding>
+template <ops::Coordinates kCoordinates>
 Results nearest(Call& c) {
-  return resize(c, {.coordinates = kCoordinates, .rounding = kRounding});
+  return resize(c, {.coordinates = kCoordinates, .rounding = ops::NearestRounding::Floor});
 }
 
 template <Interpolation kInterpolation>
@@ -164,10 +180,9 @@ Operators image_operators() {
       {"adaptive_max_pool1d", adaptive_pool<Max, 1>},
       {"adaptive_max_pool2d", adaptive_pool<Max, 2>},
       {"adaptive_max_pool3d", adaptive_pool<Max, 3>},
-      {"upsample_nearest1d upsample_nearest2d upsample_nearest3d",
-       nearest<ops::Coordinates::Asymmetric, ops::NearestRounding::Floor>},
+      {"upsample_nearest1d upsample_nearest2d upsample_nearest3d", nearest<ops::Coordinates::Asymmetric>},
       {"_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d",
-       nearest<ops::Coordinates::HalfPixel, ops::NearestRounding::HalfUp>},
+       nearest<ops::Coordinates::TfHalfPixelForNearest>},
       {"upsample_linear1d upsample_bilinear2d upsample_trilinear3d", SNUGRT_ATEN(resize(c, {Interpolation::Linear}))},
       {"upsample_bicubic2d", SNUGRT_ATEN(resize(c, {Interpolation::Cubic}))},
       {"_upsample_bilinear2d_aa", antialiased<Interpolation::Linear>},

@@ -80,7 +80,7 @@ Results repeat(Call& c) {
 }
 
 Results repeat_interleave(Call& c) {
-  check(c[1] && !c[1].is_tensor(), "counts that are a tensor are not supported");
+  check(!c.named("repeats").is_tensor(), "counts that are a tensor are not supported");
   const Value x = c[2] ? c.self() : ops::flatten(c[0]);
   const int axis = c[2] ? x.axis(c[2].integer()) : 0;
   const Expr count = c[1].expr();

@@ -19,29 +19,36 @@ from snugrt._core import (
     Tensor,
     Unsupported,
     Weight,
-    describe_device,
-    memory,
-    reset_peak,
     supported_ops,
-    trim,
     version,
 )
 from snugrt._engine import Engine
-from snugrt._functions import check, compile, load, set_budget
+from snugrt._functions import (
+    check,
+    compile,
+    describe_device,
+    load,
+    memory,
+    reset_peak,
+    set_budget,
+    trim,
+)
 from snugrt._generator import Generation, Generator
 
 __version__ = version()
 
 
 if TYPE_CHECKING:
+    from snugrt import backend as backend
+    from snugrt import compare as compare
     from snugrt import torch as torch
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        """Imports `snugrt.torch`, and so PyTorch, only when it is used."""
-        if name != "torch":
+        """Imports the modules that need PyTorch or ONNX only when they are used."""
+        if name not in ("backend", "compare", "torch"):
             raise AttributeError(f"module 'snugrt' has no attribute {name!r}")
-        return import_module("snugrt.torch")
+        return import_module(f"snugrt.{name}")
 
 
 __all__ = [

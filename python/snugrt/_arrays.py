@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,15 @@ class Framework:
             return _core.Tensor(array.view(f"u{array.itemsize}")).view(array.dtype.name)
         return array  # The runtime refuses it by name.
 
+    def writable(self, array: Any) -> Any:
+        """The array itself if a run can update it in place, else a copy that it can."""
+        array = np.asarray(array)
+        return np.require(array, array.dtype.newbyteorder("="), ["C", "W"])
+
+    def assign(self, array: Any, values: Any) -> None:
+        if isinstance(array, np.ndarray) and array.flags.writeable:
+            array[...] = values
+
     def is_on_gpu(self, array: Any) -> bool:
         return array.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
 
@@ -44,6 +53,9 @@ class Framework:
 
 class _Native(Framework):
     def lend(self, array: Any) -> Any:
+        return array
+
+    def writable(self, array: Any) -> Any:
         return array
 
     def run(self, engine: _core.Engine, inputs: dict[str, Any], sample: Any) -> list[Any]:
@@ -61,6 +73,12 @@ class PyTorch(Framework):
 
     def lend(self, array: Any) -> Any:
         return self._to_dlpack((array.resolve_neg() if array.is_neg() else array).contiguous())
+
+    def writable(self, array: Any) -> Any:
+        return array.resolve_neg().contiguous()
+
+    def assign(self, array: Any, values: Any) -> None:
+        array.detach().copy_(values)
 
     def is_on_gpu(self, array: Any) -> bool:
         return array.is_cuda
@@ -83,9 +101,15 @@ class PyTorch(Framework):
 class _DLPack(Framework):
     """CuPy, JAX and the rest. The producer orders its work before the default stream."""
 
+    def writable(self, array: Any) -> Any:
+        is_strided = hasattr(array, "flags") and not array.flags.c_contiguous
+        return array.copy(order="C") if is_strided else array
+
+    def assign(self, array: Any, values: Any) -> None:
+        array[...] = values
+
     def lend(self, array: Any) -> Any:
-        if hasattr(array, "flags") and not array.flags.c_contiguous:
-            array = array.copy(order="C")
+        array = self.writable(array)
         on_gpu = self.is_on_gpu(array)
         return array.__dlpack__(stream=_DLPACK_DEFAULT_STREAM) if on_gpu else array.__dlpack__()
 
@@ -144,8 +168,23 @@ def run(engine: _core.Engine, inputs: Mapping[str, Any]) -> list[Any]:
     return leader.run(engine, lent, sample)
 
 
+def run_updating(
+    engine: _core.Engine, inputs: Mapping[str, Any], state: Iterable[str]
+) -> list[Any]:
+    """`run` for a model that writes to the inputs in `state`, whatever their strides."""
+    frameworks = {name: framework_of(type(inputs[name])) for name in state if name in inputs}
+    written = {name: framework.writable(inputs[name]) for name, framework in frameworks.items()}
+    outputs = run(engine, {**inputs, **written})
+    for name, framework in frameworks.items():
+        if written[name] is not inputs[name]:
+            framework.assign(inputs[name], written[name])
+    return outputs
+
+
 def lend_finished(arrays: Mapping[str, Any]) -> dict[str, Any]:
     """For calls that take no stream."""
+    if not hasattr(arrays, "items"):
+        raise TypeError(f"expected a dict of arrays by name, not a {type(arrays).__name__}")
     lent = {}
     for name, array in arrays.items():
         framework = framework_of(type(array))

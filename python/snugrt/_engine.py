@@ -17,8 +17,11 @@ class Engine:
     """A compiled model on a device, from `compile` or `load`. Every method is thread-safe."""
 
     def __init__(self, core: _core.Engine) -> None:
+        if not isinstance(core, _core.Engine):
+            raise TypeError("an Engine comes from snugrt.compile or snugrt.load")
         self._core = core
         self._output_names = [port.name for port in core.outputs()]
+        self._state = {port.name for port in core.inputs()}.intersection(self._output_names)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Returns new outputs by name, in the model's order, as the same kind of array as `inputs`.
@@ -29,7 +32,11 @@ class Engine:
         if not hasattr(inputs, "items"):
             names = ", ".join(repr(port.name) for port in self.inputs)
             raise TypeError(f"run takes a dict of arrays by name, and this model's are: {names}")
-        return dict(zip(self._output_names, _arrays.run(self._core, inputs), strict=False))
+        if self._state:
+            outputs = _arrays.run_updating(self._core, inputs, self._state)
+        else:
+            outputs = _arrays.run(self._core, inputs)
+        return dict(zip(self._output_names, outputs, strict=False))
 
     def synchronize(self) -> None:
         """Waits for queued runs, and raises Error if one of them met an index out of range."""
@@ -65,7 +72,7 @@ class Engine:
 
     def save(self, path: Path, *, weights: bool = True) -> None:
         """Writes a file for `load`. One without weights runs only after a `refit` with them."""
-        self._core.save(path, weights)
+        self._core.save(os.path.expanduser(path), weights)
 
     @property
     def name(self) -> str:

@@ -35,6 +35,8 @@ def _bytes(amount: float | str) -> int:
 _CONVERSIONS: dict[str, Any] = {
     "device": str,
     "shapes": dict,
+    "cache_dir": os.path.expanduser,
+    "dump_dir": os.path.expanduser,
     "resident_weight_bytes": _bytes,
 }
 
@@ -62,10 +64,12 @@ def compile(model: Any, device: str = "auto", **options: Unpack[CompileOptions])
     to tune for: a hint, never a limit.
     """
     settings = make_options(device, options)
+    if settings.target and settings.device not in ("auto", settings.target):
+        raise TypeError("target stands in for a device, so give one of the two")
     if isinstance(model, str | os.PathLike):
         if os.fspath(model).endswith(".snug"):
             raise _core.Error(f"'{model}' is an engine, not a model: use snugrt.load")
-        return Engine(_core.compile_file(model, settings))
+        return Engine(_core.compile_file(os.path.expanduser(model), settings))
     if hasattr(model, "SerializeToString"):
         model = model.SerializeToString()
     if isinstance(model, bytes | bytearray | memoryview):
@@ -78,16 +82,42 @@ def compile(model: Any, device: str = "auto", **options: Unpack[CompileOptions])
     raise TypeError(f"cannot compile a {type(model).__name__}: pass {kinds}")
 
 
+def _path_of(path: Path) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"expected a path, not {type(path).__name__}")
+    return os.path.expanduser(path)
+
+
 def load(path: Path, device: str = "auto", **options: Unpack[LoadOptions]) -> Engine:
     """Loads what `Engine.save` wrote. One built for another device is compiled again."""
-    return Engine(_core.load(path, make_options(device, options, LoadOptions)))
+    return Engine(_core.load(_path_of(path), make_options(device, options, LoadOptions)))
 
 
 def check(path: Path) -> list[_core.Unsupported]:
     """Everything in an ONNX file that SnugRT cannot run."""
-    return _core.check_model(path)
+    return _core.check_model(_path_of(path))
 
 
 def set_budget(limit: float | str | None, device: str = "auto") -> None:
     """Limits what all engines together hold on a device: bytes, a size such as "8GiB", or None."""
-    _core.set_budget(None if limit is None else _bytes(limit), device)
+    _core.set_budget(None if limit is None else _bytes(limit), str(device))
+
+
+def memory(device: str = "auto") -> _core.MemoryReport:
+    """The device's ledger, beside what the driver or the OS says."""
+    return _core.memory(str(device))
+
+
+def reset_peak(device: str = "auto") -> None:
+    """Starts `memory().peak_bytes` again from what is in use."""
+    _core.reset_peak(str(device))
+
+
+def trim(device: str = "auto") -> None:
+    """Gives idle scratch back to the system."""
+    _core.trim(str(device))
+
+
+def describe_device(device: str = "auto") -> str:
+    """Such as "NVIDIA H100 80GB HBM3"."""
+    return _core.describe_device(str(device))

@@ -44,13 +44,12 @@ nb::typed<nb::dict, std::string, Tensor> read_tensors(const Path& path) {
 
 void bind_functions(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> unlocked;
-  const auto device = "device"_a = "auto";
   module.def("version", version);
-  module.def("memory", memory_report, device, unlocked, "The device's ledger, beside what the driver or the OS says.");
-  module.def("reset_peak", reset_peak, device, unlocked, "Starts `memory().peak_bytes` again from what is in use.");
-  module.def("trim", trim, device, unlocked, "Gives idle scratch back to the system.");
-  module.def("describe_device", describe_device, device, unlocked, "Such as 'NVIDIA H100 80GB HBM3'.");
-  module.def("set_budget", set_budget, "bytes"_a.none(), device, unlocked);
+  module.def("memory", memory_report, unlocked);
+  module.def("reset_peak", reset_peak, unlocked);
+  module.def("trim", trim, unlocked);
+  module.def("describe_device", describe_device, unlocked);
+  module.def("set_budget", set_budget, "bytes"_a.none(), "device"_a, unlocked);
   module.def("parse_bytes", parse_bytes);
   module.def("format_bytes", format_bytes);
   module.def("supported_ops", supported_ops, "The ONNX operators that SnugRT knows, sorted.");
@@ -74,8 +73,8 @@ NB_MODULE(_core, module) {
   bind_exception<OutOfBudget>(module, "OutOfBudget", error, "A load or a run does not fit. Everything stays usable.");
   bind_tensor(module);
   bind_reports(module);
-  bind_snapshot(module);
   bind_torch(module);
+  bind_snapshot(module);
   bind_engine(module);
   bind_aten(module);
   bind_generator(module);

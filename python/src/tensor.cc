@@ -80,6 +80,7 @@ DType from_dlpack_type(nb::dlpack::dtype given) {
   for (const DLPackType& type : kDLPackTypes) {
     if (dlpack_type(type.code, type.dtype) == given) return type.dtype;
   }
+  if (given.code == static_cast<std::uint8_t>(Code::Complex)) throw Error("complex numbers are not supported");
   throw Error("its element type is not supported (DLPack code " + std::to_string(given.code) + ", " +
               std::to_string(given.bits) + " bits)");
 }
@@ -95,7 +96,8 @@ DeviceId from_dlpack_device(int type, int ordinal) {
 Tensor to_tensor(nb::handle source) {
   if (nb::isinstance<Tensor>(source)) return nb::cast<Tensor>(source);
   const auto array = std::make_shared<nb::ndarray<nb::ro, nb::c_contig>>();
-  if (!nb::try_cast(source, *array, /*convert=*/false)) throw Error("it is not a dense, row-major array of numbers");
+  if (!nb::try_cast(source, *array, /*convert=*/false))
+    throw Error("it is not an array of numbers, or could not be made dense");
   return {const_cast<void*>(array->data()), from_dlpack_type(array->dtype()),
           Extents(array->shape_ptr(), array->shape_ptr() + array->ndim()),
           from_dlpack_device(array->device_type(), array->device_id()), array};
@@ -143,6 +145,12 @@ void bind_tensor(nb::module_& module) {
       .def("view", reinterpret, "dtype"_a, "The same memory as another type of the same size.")
       .def("numpy", to_numpy, nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
            "A view on the CPU; a copy from a GPU.")
+      .def(
+          "__array__",
+          [](nb::handle self, const nb::args& dtype, const nb::kwargs& options) {
+            return to_numpy(self).attr("__array__")(*dtype, **options);
+          },
+          nb::sig("def __array__(self, *dtype: typing.Any, **options: typing.Any) -> numpy.typing.NDArray[typing.Any]"))
       .def("__dlpack__", to_dlpack, nb::sig("def __dlpack__(self, **options: typing.Any) -> typing.Any"))
       .def(
           "__dlpack_device__",

@@ -125,6 +125,18 @@ Tensor Torch::lend(nb::object& tensor) const {
   throw Error("it is a tensor with no memory of its own");
 }
 
+std::optional<std::uint64_t> Torch::hash_of_place(nb::handle tensor) const {
+  nb::dlpack::dltensor shown;
+  if (api_->show_tensor(tensor.ptr(), &shown) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  constexpr std::uint64_t kOdd = 0x9e3779b97f4a7c15;
+  std::uint64_t hash = reinterpret_cast<std::uintptr_t>(shown.data) + shown.byte_offset;
+  for (int axis = 0; axis < shown.ndim; ++axis) hash = (hash * kOdd + shown.shape[axis]) * kOdd + shown.strides[axis];
+  return hash;
+}
+
 std::optional<void*> Torch::stream(DeviceId device) const {
   if (device.is_cpu()) return std::nullopt;
   void* current = nullptr;

@@ -23,6 +23,8 @@ class Torch {
   bool is_plain(nb::handle object) const;
   /// Shows a tensor's memory, without owning it. A tensor that is not dense is first replaced by a copy that is.
   Tensor lend(nb::object& tensor) const;
+  /// Of a tensor's address, extents and strides. None if it has no memory to show.
+  std::optional<std::uint64_t> hash_of_place(nb::handle tensor) const;
   /// The current stream, if the device is a GPU.
   std::optional<void*> stream(DeviceId device) const;
   /// A new tensor from PyTorch's allocator, and its memory.

@@ -67,6 +67,7 @@ def test_arrays_come_back_from_a_device_unchanged(dtype, shape, device):
 def test_dense_arrays_are_not_copied():
     array = np.zeros((4, 4), np.float32)
     assert np.shares_memory(np.from_dlpack(snugrt.tensor(array)), array)
+    assert np.shares_memory(np.asarray(snugrt.tensor(array)), array)
 
 
 def test_results_outlive_later_runs_and_the_engine(perceptron, device):
@@ -229,6 +230,7 @@ def test_a_bad_input_is_refused_by_name(inputs, cause, perceptron, device):
         ({"shapes": {"x": "1x16"}}, TypeError, "'shapes'"),
         ({"shapes": {"z": (1, 16)}}, snugrt.Error, "'z'"),
         ({"precision": "fp17"}, snugrt.Error, "fp17"),
+        ({"device": "cpu", "target": "sm_86"}, TypeError, "one of the two"),
         ({"device": "tpu"}, snugrt.Error, "tpu"),
         ({"device": "cuda:99"}, snugrt.Error, "(?i)cuda"),
     ],
@@ -236,6 +238,13 @@ def test_a_bad_input_is_refused_by_name(inputs, cause, perceptron, device):
 def test_a_bad_option_is_an_error(options, error, cause, perceptron):
     with pytest.raises(error, match=cause):
         snugrt.compile(perceptron.path, **options)
+
+
+def test_a_tilde_in_a_path_is_the_home_folder(perceptron, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    snugrt.compile(perceptron.path, "cpu", cache_dir="~/cache").save("~/model.snug")
+    assert snugrt.load("~/model.snug", "cpu").device == "cpu"
+    assert {"cache", "model.snug"} <= {path.name for path in tmp_path.iterdir()}
 
 
 def test_out_of_budget_is_an_error_that_leaves_the_engine_usable(perceptron, device):

@@ -95,8 +95,11 @@ def test_a_squeeze_of_a_size_that_varies_is_never_taken_for_granted():
 def test_an_input_that_is_written_to_cannot_be_given_twice():
     x, y = torch.ones(4), torch.ones(4)
     compiled = snugrt.torch.compile(Function(lambda layer, x, y: x.add_(1) + y), (x, y))
-    with pytest.raises(snugrt.Error, match="shares memory"):
-        compiled(x, x)
+    long = torch.zeros(8)
+    for overlapping in ((x, x), (long[1:5], long[:4])):
+        with pytest.raises(snugrt.Error, match="shares memory"):
+            compiled(*overlapping)
+    assert compiled(long[::2], long[1::2]).tolist() == [1] * 4
 
 
 class Cache(nn.Module):
@@ -353,6 +356,18 @@ def test_an_exported_program_becomes_an_engine_with_its_state_as_inputs(device):
         outputs = engine.run({"x": x.to(device), "total": torch.zeros(3, device=device), **state})
         assert_close(outputs["output"].cpu(), eager(x, torch.zeros(3)))
     assert state["count"].item() == 2
+
+
+def test_an_engine_updates_state_of_any_strides_but_none_that_is_read_only():
+    engine = snugrt.compile(
+        export(Function(lambda layer, x: x.add_(1) * 2), (torch.ones(3),)), "cpu"
+    )
+    for x in (torch.zeros(3, 2)[:, 0], np.zeros((3, 2), "f4")[:, 0], np.zeros(3, ">f4")):
+        engine.run({"x": x})
+        assert x.tolist() == [1] * 3
+    fixed = np.frombuffer(bytes(12), np.float32)
+    assert engine.run({"x": fixed})["x"].tolist() == [1] * 3
+    assert not fixed.any()
 
 
 def test_an_index_out_of_range_is_reported():

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx import Node
 from torch.fx.node import map_aggregate
@@ -18,11 +21,11 @@ from snugrt.torch._options import Options
 from snugrt.torch._partition import Partition
 from snugrt.torch._spill import release_pages, spilled
 from snugrt.torch._translate import Translation, inverse, is_size, memory_order, value_of
+from snugrt.torch._watch import TORCH
 from snugrt.torch._weights import Weights
 
 Values = dict[Node, Any]
 Placement = Callable[[torch.device], torch.device]
-_TORCH = _core.Torch(torch)
 
 
 def on_host(tensors: Mapping[str, torch.Tensor]) -> dict[str, _core.Tensor]:
@@ -98,7 +101,7 @@ class _EnginePart:
         ]
         # One that is not dense has to be copied, and a copy that was kept could fall behind.
         is_dense = all(weight.is_contiguous() for weight in self._weights)
-        self._bound = _core.BoundEngine(_TORCH, self._core, self._weights if is_dense else [])
+        self._bound = _core.BoundEngine(TORCH, self._core, self._weights if is_dense else [])
         if is_dense:
             self._weights = []
 
@@ -139,15 +142,30 @@ class _TorchPart:
             values[self._call] = self._call.target(*args, **kwargs)
 
 
+def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Of two views of one storage. NumPy works it out on stand-ins, which it never reads."""
+    origin = np.empty(1, np.uint8)
+
+    def stand_in(tensor: torch.Tensor) -> Any:
+        size = tensor.element_size()
+        shape = (2, *tensor.shape, size)
+        strides = (tensor.storage_offset() * size, *(n * size for n in tensor.stride()), 1)
+        return np.lib.stride_tricks.as_strided(origin, shape, strides)[1]
+
+    return np.shares_memory(stand_in(a), stand_in(b))
+
+
 def _refuse_shared_memory(graph: Graph, given: Values) -> None:
     """The graph was traced for distinct tensors, so one would not show a write to the other."""
-    owners = {given[node].data_ptr(): node for node in graph.mutations if given[node].numel()}
+    by_storage: dict[int, list[Node]] = {}
     for node, value in given.items():
         if node.users and isinstance(value, torch.Tensor) and value.numel():
-            written = owners.get(value.data_ptr(), node)
-            if written is not node:
+            by_storage.setdefault(value.untyped_storage().data_ptr(), []).append(node)
+    for nodes in by_storage.values():
+        for written, other in itertools.permutations(nodes, 2):
+            if written in graph.mutations and _overlap(given[written], given[other]):
                 raise _core.Error(
-                    f"the model writes to {written.name!r}, which shares memory with {node.name!r}"
+                    f"the model writes to {written.name!r}, which shares memory with {other.name!r}"
                 )
 
 
@@ -203,7 +221,9 @@ class Runner:
         self.engine_count = sum(is_engine for is_engine, _ in partition.parts)
         release_pages()
         if options.engine_cache_size is not None:
-            _core.prune_cache(options.engine_cache_size, options.engine.get("cache_dir", ""))
+            _core.prune_cache(
+                options.engine_cache_size, os.path.expanduser(options.engine.get("cache_dir", ""))
+            )
 
     def place(self, device: torch.device) -> torch.device:
         """Where a tensor lives that was on `device` when the graph was traced."""

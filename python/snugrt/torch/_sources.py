@@ -9,6 +9,7 @@ import torch
 from torch.export import Dim, ExportedProgram, ShapesCollection
 
 from snugrt.torch._engine import track_program
+from snugrt.torch._export import export
 from snugrt.torch._graph import Graph
 from snugrt.torch._signature import unflatten
 from snugrt.torch._watch import ModuleWatch
@@ -98,9 +99,7 @@ class ModuleSource(_Source):
         args, kwargs = unflatten(examples, structure)
         is_declared = self._dynamic_shapes is not None and is_first
         found = self._axes_that_varied(examples, structure)
-        with torch.no_grad(), torch._C._DisableAutocast():
-            dynamic_shapes = self._dynamic_shapes if is_declared else found
-            program = torch.export.export(self.module, args, kwargs, dynamic_shapes=dynamic_shapes)
+        program = export(self.module, args, kwargs, self._dynamic_shapes if is_declared else found)
         self._watch = ModuleWatch(self.module)
         return program, 0 if is_declared else 2
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import operator
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -11,18 +9,9 @@ from typing import Any
 import torch
 
 import snugrt._core as _core
+from snugrt.torch._survey import Survey
 
-_VERSION = operator.attrgetter("_version")
-_PLAIN = (bool, int, float, str, type(None), torch.dtype, torch.device)
-_FORWARD_TABLES = ("_modules", "_forward_hooks", "_forward_pre_hooks")
-_BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"}
-_DEEPEST = 2
-_MOST_ENTRIES = 256  # Of a longer container, such as a vocabulary, only the length is watched.
-
-
-def _places_of(tensors: list[torch.Tensor]) -> list[Any]:
-    readers = torch.Tensor.data_ptr, torch.Tensor.stride, torch.Tensor.numel
-    return [*zip(*(map(read, tensors) for read in readers), strict=True)]
+TORCH = _core.Torch(torch)
 
 
 class TensorWatch:
@@ -30,88 +19,55 @@ class TensorWatch:
 
     def __init__(self, slots: Mapping[str, tuple[Mapping[str, Any], str]]) -> None:
         self._slots = dict(slots)
-        self._snapshot = _core.Snapshot([*slots.values()], [])
+        self._snapshot = _core.Snapshot([*slots.values()], [], [])
         self._tensors = tensors = [holder[key] for holder, key in slots.values()]
-        self._places = _places_of(tensors)
-        self._versioned = [tensor for tensor in tensors if not tensor.is_inference()]
-        self._versions = [*map(_VERSION, self._versioned)]
+        self._marks = _core.TensorSnapshot(TORCH, tensors)
         # New memory may have the address of memory that was freed.
         self._freed: list[Any] = []
         self._storages = [weakref.ref(t.untyped_storage(), self._freed.append) for t in tensors]
 
     def is_quiet(self) -> bool:
-        return (
-            not self._freed
-            and self._snapshot.holds()
-            and _places_of(self._tensors) == self._places
-            and [*map(_VERSION, self._versioned)] == self._versions
-        )
+        return not self._freed and self._snapshot.holds() and not self._marks.changes(self._tensors)
 
     def changes(self) -> dict[str, bool]:
         """For each tensor that changed, whether it was written in place."""
-        versions = dict(zip(map(id, self._versioned), self._versions, strict=True))
-        before = zip(self._tensors, self._places, self._storages, strict=True)
-        found = {}
-        for (name, (holder, key)), (tensor, place, storage) in zip(
-            self._slots.items(), before, strict=True
-        ):
-            has_moved = _places_of([tensor]) != [place] or storage() is None
-            is_replaced = holder.get(key) is not tensor
-            if has_moved or is_replaced:
+        marked, found = dict(self._marks.changes(self._tensors)), {}
+        for at, (name, (holder, key)) in enumerate(self._slots.items()):
+            if holder.get(key) is not self._tensors[at] or self._storages[at]() is None:
                 found[name] = False
-            elif id(tensor) in versions and tensor._version != versions[id(tensor)]:
-                found[name] = True
+            elif at in marked:
+                found[name] = marked[at]
         return found
 
 
+def _copy_of(value: Any) -> Any:
+    return value.copy() if isinstance(value, set) else value.tobytes()
+
+
 class ModuleWatch:
-    """Sees what `forward` could depend on but for the weights' values: layers, hooks and attributes."""
+    """Sees a change to anything in a module's `Survey`."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._module = module
-        self._state = self._look()
+        self._look()
+
+    def _is_quiet(self) -> bool:
+        return (
+            self._snapshot.holds()
+            and not self._marks.changes(self._survey.tensors)
+            and [*map(_copy_of, self._survey.copied)] == self._copies
+        )
 
     def has_changed(self) -> bool:
-        if self._snapshot.holds() and [*map(_VERSION, self._constants)] == self._versions:
+        if self._is_quiet():
             return False
-        # An export puts copies of the attributes back, so other objects need not mean other values.
-        before, _held = self._state, self._snapshot  # Or their ids could be used again.
-        self._state = self._look()
-        return before != self._state
+        # Other objects need not mean other values.
+        before, _held = self._survey, self._snapshot  # Or their ids could be used again.
+        self._look()
+        return before.state != self._survey.state
 
-    def _look(self) -> list[Any]:
-        containers: list[Any] = []
-        self._constants: list[torch.Tensor] = []
-        slots: list[tuple[Any, Any]] = []
-
-        def describe(value: Any, depth: int, most: float = _MOST_ENTRIES) -> Any:
-            if isinstance(value, _PLAIN):
-                return repr(value)
-            if isinstance(value, torch.Tensor):
-                if depth == 0:  # If the model uses it, it counts as a weight.
-                    return torch.Tensor
-                if not value.is_inference():
-                    self._constants.append(value)
-                    return id(value), value._version
-            if not isinstance(value, dict | list | tuple):
-                return id(value)
-            containers.append(value)
-            if depth == _DEEPEST or len(value) > most:
-                return len(value)
-            keys = list(value) if isinstance(value, dict) else range(len(value))
-            slots.extend((value, key) for key in keys)
-            return [(key, describe(value[key], depth + 1)) for key in keys]
-
-        state = []
-        for module in self._module.modules():
-            attributes, tables = vars(module), (module._parameters, module._buffers)
-            own = [key for key in attributes if key not in _BOOKKEEPING]
-            containers += [attributes, *tables]
-            slots += [(attributes, key) for key in own]
-            slots += [(table, key) for table in tables for key in table]
-            state.append([(key, describe(attributes[key], 0)) for key in own])
-            state.append([describe(attributes[key], 0, math.inf) for key in _FORWARD_TABLES])
-            state.append([(key, t is None) for table in tables for key, t in table.items()])
-        self._snapshot = _core.Snapshot(slots, containers)
-        self._versions = [*map(_VERSION, self._constants)]
-        return state
+    def _look(self) -> None:
+        self._survey = survey = Survey(self._module)
+        self._snapshot = _core.Snapshot(survey.entries, survey.attributes, survey.containers)
+        self._marks = _core.TensorSnapshot(TORCH, survey.tensors)
+        self._copies = [*map(_copy_of, survey.copied)]

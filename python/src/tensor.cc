@@ -143,14 +143,14 @@ void bind_tensor(nb::module_& module) {
           "to", [](const Tensor& self, std::string_view device) { return self.to(DeviceId::parse(device)); },
           "device"_a, nb::call_guard<nb::gil_scoped_release>(), "The same memory if it is there already, else a copy.")
       .def("view", reinterpret, "dtype"_a, "The same memory as another type of the same size.")
-      .def("numpy", to_numpy, nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
-           "A view on the CPU; a copy from a GPU.")
       .def(
           "__array__",
           [](nb::handle self, const nb::args& dtype, const nb::kwargs& options) {
             return to_numpy(self).attr("__array__")(*dtype, **options);
           },
           nb::sig("def __array__(self, *dtype: typing.Any, **options: typing.Any) -> numpy.typing.NDArray[typing.Any]"))
+      .def("numpy", to_numpy, nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
+           "A view on the CPU; a copy from a GPU.")
       .def("__dlpack__", to_dlpack, nb::sig("def __dlpack__(self, **options: typing.Any) -> typing.Any"))
       .def(
           "__dlpack_device__",

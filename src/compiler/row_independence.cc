@@ -352,7 +352,7 @@ std::optional<std::string> find_row_obstacle(const ir::Graph& graph) {
   }
   if (symbols.empty()) return "the model has no inputs";
   try {
-    Proof(graph, Batch(std::move(symbols))).run();
+    Proof(graph, Batch(symbols)).run();
     return std::nullopt;
   } catch (const Error& error) {
     return error.what();

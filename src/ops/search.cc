@@ -1,9 +1,8 @@
 #include "ops/search.h"
 
-#include <limits>
-
 #include "base/error.h"
 #include "ops/activations.h"
+#include "ops/arithmetic.h"
 #include "ops/control.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
@@ -49,42 +48,14 @@ Value nonzero_positions(Value x) {
 /// About the square root of a vocabulary over a usual K.
 constexpr std::int64_t kGroup = 64;
 
-/// The places of the k largest floats of each row. They lie in the k groups with the highest peaks, so only those are
-/// sorted. The groups keep their order, and so do equal values.
-Value largest_by_groups(Value x, const Expr& k) {
-  GraphBuilder& graph = x.graph();
-  const int last = x.rank() - 1;
-  const auto rows_of = [&](DType dtype, const Expr& length, const PointFunction& function) {
-    return map(graph, dtype, with(x.shape(), last, length), function);
-  };
-  const auto element = [&](Point& point, const Expr& place) {
-    return point.load_or(x, with(point.at(), last, place), -std::numeric_limits<double>::infinity());
-  };
-  const Expr groups = sym::ceil_div(x.dim(last), kGroup);
-  const Value peaks = map_reduce(graph, x.dtype(), with(x.shape(), last, groups), Op::Max, {kGroup}, [&](Point& point) {
-    return element(point, point.at()[last] * kGroup + point.inner()[0]);
-  });
-  const Value best = narrow(argsort(peaks, last, true), last, 0, sym::min(k, groups));
-  const Value chosen = gather_elements(best, argsort(best, last, false), last);
-  const auto place_of = [&](Point& point, const Expr& entrant) {
-    const Scalar group = point.load(chosen, with(point.at(), last, entrant / kGroup));
-    return point.clamped_index(group, groups) * kGroup + entrant % kGroup;
-  };
-  const Expr entrants = chosen.dim(last) * kGroup;
-  const Value field =
-      rows_of(x.dtype(), entrants, [&](Point& point) { return element(point, place_of(point, point.at()[last])); });
-  const Value order = argsort(field, last, true);
-  return rows_of(DType::I64, k, [&](Point& point) {
-    return point.index(place_of(point, point.clamped_index(point.load(order, point.at()), entrants)));
-  });
-}
-
 Value places_of_top(Value x, const Expr& k, std::int64_t axis, bool largest) {
   if (k == 1) return arg_extreme(largest ? Op::Max : Op::Min, x, axis, true);
   const bool most_enter = sym::proves_less(x.dim(axis), 4 * kGroup * sym::max(k, 1)) || k == x.dim(axis);
   if (!largest || !is_float(x.dtype()) || is_minifloat(x.dtype()) || most_enter)
     return narrow(argsort(x, axis, largest), axis, 0, k);
-  return move_axis(largest_by_groups(move_axis(x, axis, -1), k), -1, axis);
+  const Value rows = move_axis(x, axis, -1);
+  const auto element = [&](Point& point, const Index& at) { return point.load_or(rows, at, -kInfinity); };
+  return move_axis(places_of_largest(x.graph(), rows.type(), element, k), -1, axis);
 }
 
 }  // namespace
@@ -105,6 +76,32 @@ Value arg_extreme(Op op, Value x, std::int64_t axis, bool keep_axis, bool last) 
 
 Value hardmax(Value x, std::int64_t axis) {
   return one_hot(arg_extreme(Op::Max, x, axis, false), x.dim(axis), scalar_like(x, 0), scalar_like(x, 1), x.axis(axis));
+}
+
+// They lie in the k groups with the highest peaks, so only those are sorted. The groups keep their order, and so do
+// equal values.
+Value places_of_largest(GraphBuilder& graph, const ir::TensorType& type,
+                        const std::function<Scalar(Point&, const Index&)>& element, const Expr& k) {
+  const int last = type.rank() - 1;
+  const auto in_row = [&](Point& point, const Expr& place) { return element(point, with(point.at(), last, place)); };
+  const Expr groups = sym::ceil_div(type.shape.back(), kGroup);
+  const Value peaks =
+      map_reduce(graph, type.dtype, with(type.shape, last, groups), Op::Max, {kGroup},
+                 [&](Point& point) { return in_row(point, point.at()[last] * kGroup + point.inner()[0]); });
+  const Value best = narrow(argsort(peaks, last, true), last, 0, sym::min(k, groups));
+  const Value by_place = argsort(best, last, false);
+  const auto place_of = [&](Point& point, const Expr& entrant) {
+    const Expr rank =
+        point.clamped_index(point.load(by_place, with(point.at(), last, entrant / kGroup)), best.dim(last));
+    return point.clamped_index(point.load(best, with(point.at(), last, rank)), groups) * kGroup + entrant % kGroup;
+  };
+  const Expr entrants = best.dim(last) * kGroup;
+  const Value field = map(graph, type.dtype, with(type.shape, last, entrants),
+                          [&](Point& point) { return in_row(point, place_of(point, point.at()[last])); });
+  const Value order = argsort(field, last, true);
+  return map(graph, DType::I64, with(type.shape, last, k), [&](Point& point) {
+    return point.index(place_of(point, point.clamped_index(point.load(order, point.at()), entrants)));
+  });
 }
 
 Ranked top_k(Value x, const Expr& k, std::int64_t axis, bool largest) {

@@ -19,6 +19,9 @@ struct Ranked {
 };
 /// Sorted, with equal values in their first order.
 Ranked top_k(Value x, const Expr& k, std::int64_t axis, bool largest);
+/// top_k's indices along the last axis, for floats that need not be stored. `element` gives -inf past a row's end.
+Value places_of_largest(GraphBuilder& graph, const ir::TensorType& type,
+                        const std::function<Scalar(Point&, const Index&)>& element, const Expr& k);
 
 /// The indices of the elements that are not zero, as [rank, count].
 Value nonzero(Value x);

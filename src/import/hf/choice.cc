@@ -17,9 +17,6 @@ using ops::Point;
 using ops::Scalar;
 using ops::Value;
 
-/// About the square root of a vocabulary over a usual K.
-constexpr std::int64_t kGroup = 64;
-
 enum Setting : std::uint8_t { kTemperature, kTopK, kTopP, kMinP, kSettings };
 
 Expr row_at(Point& point, Value list, Value matrix) {
@@ -59,32 +56,18 @@ Value edit(Value logits, Value shift) {
   return graph.add(ir::Scatter{}, std::vector{scores, positions, updates}, scores.type());
 }
 
-/// The k best tokens of some rows. They lie in the k groups with the highest peaks, so only those are sorted.
+/// The k best tokens of some rows.
 ops::Ranked rank(Value scores, Value rows, const Expr& k) {
   ir::GraphBuilder& graph = scores.graph();
-  const Expr& count = rows.dim(0);
-  const Expr groups = sym::ceil_div(scores.dim(1), kGroup);
-  const auto score = [&](Point& point, const Expr& token) {
-    return point.load_or(scores, {row_at(point, rows, scores), token}, -kInfinity);
+  const auto score = [&](Point& point, const ops::Index& at) {
+    return point.load_or(scores, {row_at(point, rows, scores), at[1]}, -kInfinity);
   };
-  const Value peaks = ops::map_reduce(graph, DType::F32, {count, groups}, Op::Max, {kGroup}, [&](Point& point) {
-    return score(point, point.at()[1] * kGroup + point.inner()[0]);
-  });
-  const Value best_groups = ops::argsort(peaks, 1, /*descending=*/true);
-  const Expr entrants = sym::min(k, groups) * kGroup;
-  const auto token_of = [&](Point& point, const Expr& entrant) {
-    const Scalar group = point.load(best_groups, {point.at()[0], entrant / kGroup});
-    return point.clamped_index(group, groups) * kGroup + entrant % kGroup;
-  };
-  const Value field = ops::map(graph, DType::F32, {count, entrants},
-                               [&](Point& point) { return score(point, token_of(point, point.at()[1])); });
-  const Value order = ops::argsort(field, 1, /*descending=*/true);
-  const auto winner = [&](Point& point) { return point.clamped_index(point.load(order, point.at()), entrants); };
   graph.require(sym::less_equal(k, scores.dim(1)), "more tokens are ranked than the vocabulary has");
-  return {ops::map(graph, DType::F32, {count, k},
-                   [&](Point& point) { return point.load(field, {point.at()[0], winner(point)}); }),
-          ops::map(graph, DType::I32, {count, k},
-                   [&](Point& point) { return point.index(token_of(point, winner(point))); })};
+  const Value tokens = ops::places_of_largest(graph, {DType::F32, {rows.dim(0), scores.dim(1)}}, score, k);
+  const Value values = ops::map(graph, DType::F32, tokens.shape(), [&](Point& point) {
+    return score(point, {point.at()[0], point.clamped_index(point.load(tokens, point.at()), scores.dim(1))});
+  });
+  return {values, ops::convert(tokens, DType::I32)};
 }
 
 /// A race among the tokens that top-k, top-p and min-p leave, with exponential times. A token's luck follows from the

@@ -3,9 +3,11 @@
 import ctypes
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from kernel_cases import CASES, Case, attention, padding, random_case, widen
+from onnx_cases import assert_matches_oracle
 
 import snugrt
 
@@ -96,6 +98,36 @@ def test_a_row_of_nothing_but_padding_weighs_its_keys_alike(batch, device):
     np.testing.assert_allclose(y, expected, atol=5e-3)
 
 
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+def test_a_softmax_scales_a_row_of_huge_scores(op, device):
+    nodes = f"s = Mul(x, scale) y = {op}(s)"
+    case = Case(nodes, {"x": (3, 1000)}, {"scale": np.float32([0.3])}, dynamic=(1,))
+    feed = case.feed("float32")
+    feed["x"][1], feed["x"][2] = np.finfo(np.float32).min, feed["x"][2] * 1e12
+    y = compile_case(case, "float32", device=device).run(feed)["y"]
+    (expected,) = onnxruntime.InferenceSession(case.model("float32")).run(None, feed)
+    np.testing.assert_allclose(y, expected, rtol=1e-4)
+
+
+SPELLED_ATTENTION = """t = Transpose<perm=[0, 1, 3, 2]>(k) p = MatMul(q, t) m = Add(p, mask)
+    s = Mul(m, scale) w = Softmax(s) y = MatMul(w, v)"""
+
+
+@pytest.mark.parametrize("keys", [0, 64])
+def test_attention_over_no_keys_or_over_masked_ones(keys, device):
+    def case(keys):
+        rows = (2, 4, keys, 32)
+        inputs = {"q": (2, 4, 9, 32), "k": rows, "v": rows, "mask": (2, 1, 9, keys)}
+        return Case(SPELLED_ATTENTION, inputs, {"scale": np.float32(0.3)})
+
+    model = onnx.load_from_string(case(64).model("float32"))
+    for port, axis in zip(model.graph.input[1:], (2, 2, 3), strict=True):
+        port.type.tensor_type.shape.dim[axis].dim_param = "keys"
+    feed = case(keys).feed("float32")
+    feed["mask"][1, 0, 4] = np.finfo(np.float32).min
+    assert_matches_oracle(model, device, feed)
+
+
 @on_gpu
 @pytest.mark.parametrize("size", [64, 128])
 def test_attention_follows_scores_that_leap(size, device):
@@ -150,6 +182,19 @@ def test_an_index_out_of_range_is_reported(device):
     with pytest.raises(snugrt.Error, match="range"):
         engine.run({"at": feed["at"] + 90})
     check(case, "float32", feed, engine.run(feed)["y"])
+
+
+@on_gpu
+def test_a_convolution_of_nothing_but_padding_leaves_the_gpu_usable(device):
+    nodes = "y = Conv<pads=[1, 1, 1, 1]>(x, w)"
+    case = Case(nodes, {"x": (2, 64, 19, 21)}, {"w": (48, 64, 2, 2)}, dynamic=(2,))
+    engine = compile_case(case, "float16", device=device)
+    feed = case.feed("float16")
+    try:
+        assert not engine.run({"x": feed["x"][:, :, :0]})["y"].any()
+    except snugrt.Error as error:  # Hopper's copy engine has no empty tensors.
+        assert "empty" in str(error)
+    check(case, "float16", feed, engine.run(feed)["y"])
 
 
 @on_gpu

@@ -22,6 +22,12 @@ bool needs_data(const Instruction& access) {
   return has_data(access.index[0]) || std::ranges::any_of(access.guards, has_data);
 }
 
+bool is_exponent(const ir::Body& body, Reg reg) {
+  return std::ranges::any_of(body.instructions, [&](const Instruction& user) {
+    return user.code == Code::Apply && user.op == ir::Op::Exp && user.args[0] == reg;
+  });
+}
+
 }  // namespace
 
 std::vector<Reg> registers_with(const ir::Body& body, Code code) {
@@ -197,6 +203,11 @@ std::string BodyPrinter::compute_apply(Reg reg, int point) {
     operands.push_back(operand.code == Code::Bound ? fmt::format("i64({})", value) : value);
   }
   const DType type = body_[instruction.args[0]].type;
+  // A softmax subtracts the largest of its rounded scores. Fused with the product that made a score, the difference
+  // would keep that rounding's error, and for a large mask its exponential is zero or infinite.
+  if (instruction.op == ir::Op::Sub && is_exponent(body_, reg)) {
+    return fmt::format("__{}sub_rn({}, {})", type == DType::F64 ? 'd' : 'f', operands[0], operands[1]);
+  }
   if (instruction.op == ir::Op::Div && is_rough) {
     const Instruction& divisor = body_[instruction.args[1]];
     const double size = std::abs(divisor.number.real());

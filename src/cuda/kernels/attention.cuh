@@ -61,7 +61,7 @@ struct RunningSoftmax {
     peak = peak == minus_infinity() ? 0 : peak;
     // Fusing saves an instruction, but a mask of -1e9 would swamp its rounding.
     if constexpr (Config::kPlainScore) return rough::exp2(fmaf(score, to_exponent, -__fmul_rn(peak, kToExponent)));
-    return rough::exp2((score - peak) * kToExponent);
+    return rough::exp2(__fsub_rn(score, peak) * kToExponent);
   }
 
   /// What weights that were made under peak `from` must be multiplied by under peak `to`.

@@ -290,7 +290,8 @@ struct MmaAttention {
           merge(merged_sums, result + offset, result + kColumns, Config::kKeyWarps, kRows * kResultPitch);
       const QueryRow at = query_row(row);
       if (partials == nullptr || gridDim.y == 1) {
-        finish(merged_sums, merged.y, epilogue, batch, at.head, at.query, column);
+        // With no keys at all the result is an empty sum, not 0 / 0.
+        finish(merged_sums, sizes.keys == 0 ? 1 : merged.y, epilogue, batch, at.head, at.query, column);
         continue;
       }
       const i64 position = (i64{batch} * sizes.key_heads * sizes.group + at.head) * sizes.queries + at.query;

@@ -32,8 +32,8 @@ CUtensorMap encode_map(const Parameter& parameter, std::byte* buffer, std::span<
   std::int64_t span_bytes = 0;
   for (int axis = 0; axis < rank; ++axis) {
     const std::int64_t extent = values[1 + axis];
-    // The driver refuses an empty tensor, and a kernel has nothing to load from one.
-    if (extent == 0) return {};
+    // No map describes an empty tensor. Only a convolution of nothing but padding has results without any input.
+    check(extent > 0, "this GPU cannot convolve an input with an empty spatial axis");
     extents[axis] = extent;
     if (axis > 0) strides[axis - 1] = values[rank + axis];
     box[axis] = format.box[axis];

@@ -48,6 +48,12 @@ bool is_product(const Kernel& kernel) {
 }
 
 Products::Products(Context& context, std::span<const Kernel> kernels, const Tuning& tuning) : context_(context) {
+  std::set<engine::BufferId> written;
+  for (const Kernel& kernel : kernels) {
+    for (const Argument& argument : kernel.arguments) {
+      if (argument.written) written.insert(argument.buffer);
+    }
+  }
   std::vector<const Product*> all;
   for (std::size_t i = 0; i < kernels.size(); ++i) {
     if (!is_product(kernels[i])) continue;
@@ -60,8 +66,7 @@ Products::Products(Context& context, std::span<const Kernel> kernels, const Tuni
     } else {
       if (follows) overlap_with(*all.back(), product);
       // Weights may also come as inputs.
-      product.problem.b.early |=
-          std::ranges::none_of(kernels, [&](const Kernel& other) { return writes(other, product.b.argument.buffer); });
+      product.problem.b.early |= !written.contains(product.b.argument.buffer);
     }
     // Going backwards after a kernel that went forwards, or the reverse, starts on rows that are still in L2.
     product.backwards = !follows || !all.back()->backwards;

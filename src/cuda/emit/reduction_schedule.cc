@@ -39,7 +39,8 @@ Shape in_units(Shape extents, int width) {
 /// Rows too few to fill the GPU, and long enough to pay for a barrier, are each spread over a cluster.
 void spread_over_clusters(ReductionSchedule& s, const Gpu& gpu, std::int64_t groups, std::int64_t chunks,
                           bool columns) {
-  constexpr int kThreads = 256;
+  // Short columns spend more time on combining their warps than on loads.
+  const int threads = columns && chunks <= 4096 ? 128 : 256;
   constexpr int kMostBlocks = 8;
   const std::int64_t alone = ceil_div(groups, s.threads / s.team);
   if (!gpu.has_wgmma || alone > gpu.multiprocessors || chunks < (columns ? 1024 : 4096)) return;
@@ -52,8 +53,8 @@ void spread_over_clusters(ReductionSchedule& s, const Gpu& gpu, std::int64_t gro
                                 chunks * s.outer_width * s.inner_width * lanes > kMostPointsPerBlock * blocks;
   if (wants_all_blocks) return;
   s.cluster = blocks;
-  s.threads = kThreads;
-  s.team = kThreads / lanes;
+  s.threads = threads;
+  s.team = threads / lanes;
 }
 
 }  // namespace

@@ -61,7 +61,8 @@ def test_different_programs_never_share_an_entry(change, options, reason, write_
     }"""
     snugrt.compile(write_model(graph), "cpu", cache_dir=cache)
     path = write_model(graph.replace(*change))
-    assert reason in snugrt.compile(path, "cpu", cache_dir=cache, **options).cache_miss_reason
+    device = "auto" if "target" in options else "cpu"
+    assert reason in snugrt.compile(path, device, cache_dir=cache, **options).cache_miss_reason
     assert snugrt.compile(path, "cpu", cache_dir=cache, **options).cache_hit
 
 

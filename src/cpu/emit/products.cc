@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "compiler/packable.h"
 #include "cpu/emit/epilogue.h"
 #include "cpu/emit/kernels.h"
 #include "cpu/emit/lower_body.h"
@@ -18,8 +19,7 @@ using sym::Shape;
 
 /// Recipes have constant shapes.
 bool can_repack(const View& view, const LaunchBuilder& launch) {
-  return launch.argument(view.argument).constant && view.offset.is_constant() && sym::constants(view.shape) &&
-         sym::constants(view.strides) && sym::product(view.shape) != 0;
+  return is_packable(launch.argument(view.argument), view) && sym::product(view.shape) != 0;
 }
 
 /// [groups, depth, columns] as [groups, panels, depth, kPanelWidth], with zeros after the last column.

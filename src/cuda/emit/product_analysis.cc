@@ -7,7 +7,9 @@
 
 #include "base/arithmetic.h"
 #include "compiler/faults.h"
+#include "compiler/packable.h"
 #include "cuda/emit/body_printer.h"
+#include "cuda/emit/index_printer.h"
 #include "cuda/emit/product_forms.h"
 #include "ir/dependence.h"
 #include "ops/views.h"
@@ -23,15 +25,8 @@ int element_bytes(const Argument& argument) { return static_cast<int>(size_of(ar
 
 /// The largest power of two, up to `most`, that divides all the values.
 int common_width(int most, const Shape& values) {
-  for (const Expr& value : values) {
-    while (most > 1 && !divides(most, value)) most /= 2;
-  }
+  for (const Expr& value : values) most = alignment_of(value, most);
   return most;
-}
-
-bool is_packable(const Kernel& kernel, const View& view) {
-  return kernel.arguments[view.argument].constant && view.offset.is_constant() && sym::constants(view.shape) &&
-         sym::constants(view.strides);
 }
 
 /// Whether rows along the last axis are contiguous and start at multiples of 16 bytes.
@@ -62,7 +57,7 @@ ProductOperand matrix_operand(Context& context, const Kernel& kernel, View view)
   if (view.strides[0] == Expr(0)) view.shape[0] = 1;
   ProductOperand operand{kernel.arguments[view.argument], view.offset};
   Shape strides = view.strides;
-  if (is_packable(kernel, view) && !has_aligned_rows(kernel, view)) {
+  if (is_packable(operand.argument, view) && !has_aligned_rows(kernel, view)) {
     std::tie(operand.argument, strides) =
         pack(context, kernel, view, view.shape, kVectorBytes / element_bytes(operand.argument));
     operand.offset = 0;
@@ -106,7 +101,7 @@ Product analyze(Context& context, const Kernel& kernel, const compiler::ConvKern
   const View& input = conv.input;
   const View& weight = conv.weight;
   const auto spatial = [](const Shape& all) { return Shape(all.begin() + 1, all.end() - 1); };
-  const bool packable = is_packable(kernel, weight);
+  const bool packable = is_packable(kernel.arguments[weight.argument], weight);
   const std::int64_t pixel_bytes =
       weight.shape.back().constant().value_or(0) * element_bytes(kernel.arguments[input.argument]);
   const std::int64_t joined = packable ? groups_to_join(conv.groups, pixel_bytes) : 1;
@@ -265,15 +260,14 @@ Operand operand_of(DType dtype, compiler::Precision precision) {
 }
 
 ProductProblem describe(Product& product, const Context& context) {
-  const auto hinted = [&](const Expr& e) { return std::max<std::int64_t>(context.emission.hinted(e), 1); };
   const Access a = access_of(product.a, product.m, product.k);
   const Access b = access_of(product.b, product.n, product.k);
   ProductProblem problem{.type = operand_of(product.a.argument.dtype, context.emission.precision()),
-                         .groups = hinted(product.groups),
-                         .m = hinted(product.m),
-                         .n = hinted(product.n),
-                         .k = hinted(product.k),
-                         .taps = hinted(product.taps()),
+                         .groups = context.extent(product.groups),
+                         .m = context.extent(product.m),
+                         .n = context.extent(product.n),
+                         .k = context.extent(product.k),
+                         .taps = context.extent(product.taps()),
                          .rank = static_cast<int>(product.axes.size()),
                          .a = a.copies,
                          .b = b.copies,
@@ -287,8 +281,9 @@ ProductProblem describe(Product& product, const Context& context) {
                       problem.a.along_k && problem.a.vector * bytes_of(problem.type) == kVectorBytes;
   if (problem.fits_tma && can_read_patches(product)) {
     std::ranges::transform(product.axes, problem.patch.begin(), [&](const ConvAxis& axis) {
-      const std::int64_t taps = hinted(axis.taps);
-      return PatchAxis{hinted(axis.output), static_cast<int>(taps), static_cast<int>((taps - 1) * axis.dilation)};
+      const std::int64_t taps = context.extent(axis.taps);
+      return PatchAxis{context.extent(axis.output), static_cast<int>(taps),
+                       static_cast<int>((taps - 1) * axis.dilation)};
     });
   }
   describe_epilogue(product, problem);

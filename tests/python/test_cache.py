@@ -63,7 +63,7 @@ def test_different_programs_never_share_an_entry(change, options, reason, write_
     path = write_model(graph.replace(*change))
     device = "auto" if "target" in options else "cpu"
     assert reason in snugrt.compile(path, device, cache_dir=cache, **options).cache_miss_reason
-    assert snugrt.compile(path, "cpu", cache_dir=cache, **options).cache_hit
+    assert snugrt.compile(path, device, cache_dir=cache, **options).cache_hit
 
 
 def test_eight_processes_share_an_empty_cache_and_a_ninth_compiles_nothing(stack, cache, device):

@@ -124,7 +124,7 @@ ir::Value pack_depthwise(ir::Value weight) {
   return ops::map(weight.graph(), DType::F32, shape, [&](ops::Point& point) {
     ops::Index source = point.at();
     source.insert(source.begin(), std::exchange(source.back(), 0));
-    return point.load(weight, source);
+    return convert(point.load(weight, source), DType::F32);
   });
 }
 

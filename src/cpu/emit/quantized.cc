@@ -24,14 +24,14 @@ using ops::Point;
 using sym::Expr;
 using sym::Shape;
 
-/// The codes less their zero points. An odd last axis gains a zero, since the kernel takes elements in pairs.
+/// The codes less their zero points. For a kernel that takes elements `in_pairs`, an odd last axis gains a zero.
 Value centred(ir::GraphBuilder& graph, const Dequantized& x, DType dtype, Shape shape,
-              const std::function<Index(const Index&)>& source) {
+              const std::function<Index(const Index&)>& source, bool in_pairs = true) {
   const Value exact = ops::map(graph, dtype, shape, [&](Point& point) {
     const Index index = source(point.at());
     return x.code.whole_at(point, index) - x.zero_point.whole_at(point, index);
   });
-  if (shape.back() % 2 == 0) return exact;
+  if (!in_pairs || shape.back() % 2 == 0) return exact;
   shape.back() += 1;
   return ops::map(graph, dtype, shape, [&](Point& point) { return point.load_or(exact, point.at(), 0); });
 }
@@ -42,11 +42,23 @@ int shift_to_unsigned(const Dequantized& x) {
   return (1 << (bit_width(type) - 1)) - middle_of(type);
 }
 
+/// Whether the zero point is the least code, so that the unsigned codes are centred as they are.
+bool is_centred(const Dequantized& x) { return x.zero_point.constant() == -shift_to_unsigned(x); }
+
+/// Whether F32 holds every sum of this many products of bytes.
+bool floats_hold_sums(const Expr& depth) { return *depth.constant() * 255 * 128 <= (1 << 24); }
+
+/// Whether the depthwise kernel can read the input as U8. It pads with zeros, and sums in F32.
+bool is_depthwise_of_bytes(const ir::Conv* conv, const Dequantized& input, const Shape& window) {
+  return conv != nullptr && conv->groups > 1 && window[0] == conv->groups && window.back() == 1 && is_centred(input) &&
+         floats_hold_sums(sym::product(std::span(window).subspan(1)));
+}
+
 /// Whether the kernel should read the codes as U8, zero point and all: that takes half the memory of centred I16, and
 /// may multiply faster. `window` is the weight's shape.
 bool takes_bytes(const ir::Conv* conv, const Dequantized& input, const Shape& shape, const Shape& window, bool exact) {
+  if (is_depthwise_of_bytes(conv, input, window)) return true;
   if (shape.back() % 4 != 0) return false;
-  const bool is_centred = input.zero_point.constant() == -shift_to_unsigned(input);
   if (conv != nullptr) {
     // Padding is zero. Winograd's method reads I16, and is faster still unless few tiles share each filter's transform.
     constexpr std::int64_t kMinWinogradPixels = 100;
@@ -54,12 +66,11 @@ bool takes_bytes(const ir::Conv* conv, const Dequantized& input, const Shape& sh
     const bool suits_winograd = window.size() == 4 && window[1] == 3 && window[2] == 3 && window[3] % 32 == 0 &&
                                 conv->groups == 1 && std::ranges::count(conv->window.strides, 1) == 2 &&
                                 pixels.range().max >= kMinWinogradPixels;
-    return is_centred && window.back() % 4 == 0 && !suits_winograd;
+    return is_centred(input) && window.back() % 4 == 0 && !suits_winograd;
   }
   const Index index = sym::loop_variables(shape);
-  const bool floats_hold_sums = *window[0].constant() * 255 * 128 <= (1 << 24);
-  return is_centred || ((floats_hold_sums || !exact) && !input.zero_point.depends_on(index, 0) &&
-                        !input.zero_point.depends_on(index, 1));
+  return is_centred(input) || ((floats_hold_sums(window[0]) || !exact) && !input.zero_point.depends_on(index, 0) &&
+                               !input.zero_point.depends_on(index, 1));
 }
 
 /// The sums of the products of both operands' centred codes. A MatMul counts as a Conv with one tap, whose channels
@@ -76,7 +87,9 @@ Value sums_of_codes(const ir::Conv* conv, const Dequantized& input, const Dequan
   };
   if (conv != nullptr) {
     const auto same = [](const Index& at) { return at; };
-    const Value operands[] = {image(left.shape(), same), centred(graph, weight, DType::I8, right.shape(), same)};
+    const bool in_pairs = !is_depthwise_of_bytes(conv, input, right.shape());
+    const Value operands[] = {image(left.shape(), same),
+                              centred(graph, weight, DType::I8, right.shape(), same, in_pairs)};
     return graph.add(*conv, operands, {DType::F32, shape});
   }
 
@@ -86,7 +99,7 @@ Value sums_of_codes(const ir::Conv* conv, const Dequantized& input, const Dequan
       centred(graph, weight, DType::I8, {right.dim(1), 1, depth}, [](const Index& at) { return Index{at[2], at[0]}; })};
   const Value sums =
       ops::reshape(graph.add(ir::Conv{{{1}, {1}, {0}}}, operands, {DType::F32, {1, shape[0], shape[1]}}), shape);
-  if (!bytes || input.zero_point.constant() == -shift) return sums;
+  if (!bytes || is_centred(input)) return sums;
   const Value columns = ops::map_reduce(graph, DType::I32, {shape[1]}, ir::Op::Add, {depth}, [&](Point& point) {
     const Index index{point.inner()[0], point.at()[0]};
     return weight.code.whole_at(point, index) - weight.zero_point.whole_at(point, index);
@@ -101,10 +114,9 @@ std::optional<Value> integer_product(const ir::Conv* conv, Value left, Value rig
                                      const ir::TensorType& type) {
   const std::optional<Dequantized> input = as_dequantized(left);
   const int column_axis = conv != nullptr ? 0 : 1;
-  if (!input || !scales_factor_out(*input, weight, left, right, column_axis) ||
-      (conv != nullptr && conv->groups > 1 && right.dim(-1) % 2 != 0)) {
-    return std::nullopt;
-  }
+  if (!input || !scales_factor_out(*input, weight, left, right, column_axis)) return std::nullopt;
+  const bool has_odd_groups = conv != nullptr && conv->groups > 1 && right.dim(-1) % 2 != 0;
+  if (has_odd_groups && !is_depthwise_of_bytes(conv, *input, right.shape())) return std::nullopt;
   const bool exact = input->scale.constant() == 1 && weight.scale.constant() == 1;
   const Value sums = sums_of_codes(conv, *input, weight, left, right, type.shape, exact);
   return exact ? ops::convert(sums, type.dtype) : scaled_sums(sums, *input, weight, column_axis, type.dtype);

@@ -130,7 +130,7 @@ struct ConvCode {
   static auto fields(auto& self, auto visit) { return visit(self.image, self.product, self.may_use_winograd); }
 };
 
-/// A convolution of each channel by itself. The image counts as one group.
+/// A convolution of each channel by itself. The image counts as one group, and may be of U8.
 struct DepthwiseCode {
   ImageCode image;
   std::int32_t weights = kNone;  ///< F32 [taps, channels].

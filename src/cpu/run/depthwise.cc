@@ -2,7 +2,6 @@
 
 #include "cpu/run/epilogue.h"
 #include "cpu/run/image.h"
-#include "cpu/run/matrix.h"
 #include "cpu/run/simd/depthwise.h"
 #include "cpu/run/thread_pool.h"
 
@@ -17,6 +16,7 @@ class Worker {
   Worker(const Image& image, const float* weights, const Epilogue& epilogue, const Invocation& call, int64_t channels)
       : image_(image),
         weights_(weights),
+        has_head_(epilogue.head != HeadCode{}),
         slide_(choose_slide(image.axes[2], image.type, std::min(channels, (image.channels - 1) % channels + 1))),
         block_pixels_(block_pixels(epilogue.rest, channels)),
         epilogue_(epilogue, call, block_pixels_ * channels, arena_),
@@ -27,7 +27,7 @@ class Worker {
   void convolve_line(int64_t number, Interval channels) {
     const Axis& x = image_.axes[2];
     const Pixel first_pixel = image_.pixel(number * x.output);
-    const DepthwiseLine line{.input = image_.data + channels.begin * float_bytes(image_.type),
+    const DepthwiseLine line{.input = image_.data + channels.begin * size_of(image_.type),
                              .type = image_.type,
                              .axis = x,
                              .pixel_stride = x.pixel_stride,
@@ -36,12 +36,15 @@ class Worker {
                              .masks = masks_,
                              .upcoming = list_upcoming(first_pixel),
                              .weight_stride = image_.channels,
-                             .channels = channels.size()};
+                             .channels = channels.size(),
+                             .may_overrun = !has_head_};
     const Rows<float> sums{sums_, channels.size()};
     for (int64_t first = 0; first < x.output; first += block_pixels_) {
       const Interval pixels{first, std::min(first + block_pixels_, x.output)};
       const Place place{0, number * x.output + first, channels.begin};
-      convolve_depthwise(line, pixels, epilogue_.head(place, sums));
+      Finish finish = epilogue_.head(place, sums);
+      if (!has_head_) finish.out = sums;
+      convolve_depthwise(line, pixels, finish);
       epilogue_.run_rest(place, {pixels.size(), channels.size()}, sums);
     }
   }
@@ -83,6 +86,7 @@ class Worker {
 
   const Image& image_;
   const float* weights_;
+  bool has_head_;
   Slide slide_;
   int64_t block_pixels_;
   Arena arena_;

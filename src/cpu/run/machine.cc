@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cpu/run/simd/moves.h"
+#include "cpu/run/simd/requantize.h"
 
 namespace snugrt::cpu {
 namespace {
@@ -169,6 +170,8 @@ void Machine::execute(ValueId id) {
       }
       return;
     case Opcode::Store:
+      if (const auto& form = routine_.requantization_; form && form->store == id)
+        return requantize_and_store(instruction, *form, out);
       if (instruction.link_count > 0) return chain_and_store(instruction, bytes, out);
       if (resolved.function != nullptr) return narrow_and_store(instruction, resolved, out);
       return store(access(instruction), values_[instruction.a].data, call_.memory(instruction.target, bytes));
@@ -230,6 +233,20 @@ void Machine::chain_and_store(const Instruction& instruction, int element_bytes,
     }
   }
   chain(instruction, element_bytes, spare);
+  store(where, spare, memory);
+}
+
+void Machine::requantize_and_store(const Instruction& instruction, const Requantization& form, std::byte* spare) const {
+  const Access where = access(instruction);
+  const Memory memory = call_.memory(instruction.target, 1);
+  const Extent block = where.extent;
+  const RequantizeOperands operands{operand(form.subtrahend), operand(form.factor), operand(form.addend),
+                                    values_[form.scale].at<float>(0), form.codes};
+  if (std::byte* const out = block.columns >= kChunk ? rows_in_place(where, memory) : nullptr) {
+    const int64_t stride = where.offsets.row_stride;
+    return requantize(sums_, sums_stride_, block, operands, {out, 1, stride, multiply_add(block.rows, stride, 0)});
+  }
+  requantize(sums_, sums_stride_, block, operands, {spare, 1, block.columns});
   store(where, spare, memory);
 }
 

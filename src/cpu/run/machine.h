@@ -46,6 +46,7 @@ class Machine {
   ChainInput chain_input(const Instruction& instruction) const;
   void chain(const Instruction& instruction, int element_bytes, std::byte* out) const;
   void chain_and_store(const Instruction& instruction, int element_bytes, std::byte* spare) const;
+  void requantize_and_store(const Instruction& instruction, const Requantization& form, std::byte* spare) const;
   void narrow_and_store(const Instruction& instruction, const Routine::Resolved& resolved, std::byte* spare) const;
   const std::byte* load(const Instruction& instruction, int element_bytes, std::byte* out) const;
   void fold(const Instruction& instruction, const Routine::Resolved& resolved, std::byte* out) const;

@@ -51,6 +51,10 @@ Strip Patches::strip(int64_t group, Interval rows, Interval depth, float* buffer
     const bool any = gather(data, image_.pixel(rows.begin), rows.size(), depth, reinterpret_cast<std::byte*>(buffer));
     return {any ? buffer : nullptr, depth.size() / 4, rows.size()};
   }
+  if (is_matrix_ && image_.type == DType::F32) {
+    const int64_t stride = image_.axes[2].pixel_stride;
+    return {reinterpret_cast<const float*>(data) + (rows.begin * stride + depth.begin), stride, rows.size()};
+  }
   if (is_matrix_) {
     const Matrix pixels{data, image_.type, image_.axes[2].pixel_stride, 1};
     return read_rows(pixels.from(rows.begin, depth.begin), {rows.size(), depth.size()}, buffer);

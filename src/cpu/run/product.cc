@@ -172,6 +172,7 @@ class Product::Worker {
     const RightBlock right = right_block(depth);
     const int64_t stride = round_up(columns.size(), kPanelWidth);
     const bool last = depth.end == sizes_.depth;
+    const bool finishes = last && product_.epilogue_.head != HeadCode{};
     const bool is_matrix = left_.is_matrix();
     for (int64_t band = rows.begin; band < rows.end; band += band_rows_) {
       const int64_t band_end = std::min(band + band_rows_, rows.end);
@@ -179,7 +180,7 @@ class Product::Worker {
       for (int64_t row = band; row < band_end; row += kStripRows) {
         const Strip strip = left_.strip(group, {row, std::min(row + kStripRows, band_end)}, depth, strip_);
         const Rows<float> part = sums.from(row - band, 0);
-        const Finish finish = last ? epilogue_.head(place(row), part) : Finish{};
+        const Finish finish = finishes ? epilogue_.head(place(row), part) : Finish{};
         const bool next_strip = is_matrix && strip.data != strip_ && row + 2 * kStripRows <= sizes_.rows;
         Prefetch prefetch{.next_strip = next_strip};
         if (upcoming.bytes > 0) {
@@ -188,7 +189,7 @@ class Product::Worker {
           upcoming.bytes -= upcoming.step * depth.size();
         }
         right.multiply(strip, strip.data == nullptr ? 0 : depth.size(), columns.size(),
-                       {part.data, stride, depth.begin > 0, last ? &finish : nullptr}, prefetch);
+                       {part.data, stride, depth.begin > 0, finishes ? &finish : nullptr}, prefetch);
       }
       if (last) epilogue_.run_rest(place(band), {band_end - band, columns.size()}, sums);
     }

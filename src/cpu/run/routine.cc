@@ -51,16 +51,23 @@ std::vector<ValueId> last_uses(const Bytecode& code) {
 
 }  // namespace
 
-Routine::Routine(Bytecode code) : code_(std::move(code)), resolved_(code_.instructions.size()) {
+Routine::Routine(Bytecode code)
+    : code_(std::move(code)), resolved_(code_.instructions.size()), requantization_(find_requantization(code_)) {
   find_functions();
   find_causes();
   assign_slots();
+  if (requantization_) skip_copies_for(requantization_->store);
   for (const Instruction& instruction : code_.instructions) {
     if (instruction.span != Span::Single) cycles_per_lane_ += 0.25;
     for (const Link& link : code_.links_of(instruction))
       cycles_per_lane_ += link.code >= LinkCode::Exp || link.code == LinkCode::Quantize ? 1 : 0.125;
   }
   cycles_per_lane_ = std::max(cycles_per_lane_, code_.empty() ? 0 : 0.25);
+}
+
+int64_t Routine::block_lanes() const {
+  if (requantization_ && full_slots_ <= 2) return 3072;
+  return full_slots_ <= 8 ? 1024 : full_slots_ <= 32 ? 512 : 256;
 }
 
 void Routine::find_functions() {
@@ -142,6 +149,24 @@ void Routine::assign_slots() {
     free_slots.insert(free_slots.end(), freed_after[id].begin(), freed_after[id].end());
   }
   full_slots_ = static_cast<int>(std::count(is_full.begin(), is_full.end(), true));
+}
+
+/// A requantisation reads its sums and the values of its columns where they lie.
+void Routine::skip_copies_for(ValueId store) {
+  std::vector<int> uses(resolved_.size());
+  if (code_.result != kNone) ++uses[code_.result];
+  for (ValueId id = 0; id < std::ssize(resolved_); ++id)
+    code_.for_each_operand(id, [&](ValueId used) { ++uses[used]; });
+  const auto skip = [&](ValueId id) {
+    const Opcode code = code_.instructions[id].code;
+    if (uses[id] != 1 || (code != Opcode::Accumulator && code != Opcode::Repeat)) return;
+    resolved_[id].causes = 0;
+    --full_slots_;
+  };
+  skip(code_.instructions[store].a);
+  for (const Link& link : code_.links_of(code_.instructions[store])) {
+    if (link.code != LinkCode::Quantize) skip(link.operand);
+  }
 }
 
 }  // namespace snugrt::cpu

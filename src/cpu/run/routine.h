@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "cpu/run/requantization.h"
 #include "cpu/run/simd/lanes.h"
 
 namespace snugrt::cpu {
@@ -24,7 +25,7 @@ class Routine {
 
   const Bytecode& code() const { return code_; }
   /// The lanes of a block for which its registers stay in L1.
-  int64_t block_lanes() const { return full_slots_ <= 8 ? 1024 : full_slots_ <= 32 ? 512 : 256; }
+  int64_t block_lanes() const;
   /// A rough cost, to decide whether threads pay.
   double cycles_per_lane() const { return cycles_per_lane_; }
 
@@ -47,9 +48,11 @@ class Routine {
   void find_causes();
   std::vector<bool> outlives_block() const;
   void assign_slots();
+  void skip_copies_for(ValueId store);
 
   Bytecode code_;
   std::vector<Resolved> resolved_;
+  std::optional<Requantization> requantization_;
   int single_slots_ = 0;
   int block_slots_ = 0;
   int full_slots_ = 0;  ///< Those of the block slots that ever hold a whole block.

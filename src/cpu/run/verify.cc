@@ -247,7 +247,7 @@ class KernelVerifier {
   }
 
   void operator()(const DepthwiseCode& code) const {
-    verify_image(code.image);
+    verify_image(code.image, true);
     operands_.buffer(code.weights);
     verify_epilogue(code.epilogue);
   }

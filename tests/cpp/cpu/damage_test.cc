@@ -69,6 +69,9 @@ engine::Program varied_program(Case& test) {
       ops::quantize(
           ops::matmul(dequantized(test.input(DType::U8, {30, 64})), dequantized(test.weight(DType::I8, {64, 130}))),
           {weight({})}, DType::U8),
+      ops::quantize(ops::conv(dequantized(test.input(DType::U8, {1, 32, 9, 9})),
+                              dequantized(test.weight(DType::I8, {32, 1, 3, 3})), weight({32}), depthwise),
+                    {weight({})}, DType::U8),
       ops::conv(image, weight({24, 4, 3, 3}), {}, {.groups = 8}),
       ops::attention(heads, heads, heads, {.causal_offset = 0}),
       ops::softmax(rows, 1),

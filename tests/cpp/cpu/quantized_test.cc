@@ -157,6 +157,75 @@ TEST(CpuQuantized, ConvOfDequantisedOperandsMatchesFloats) {
   }
 }
 
+/// The scales are one, so both ways give the exact sums.
+TEST(CpuQuantized, DepthwiseConvOfCodesIsExact) {
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    Case test(seed);
+    const std::int64_t channels = test.one_of({3, 12, 16, 37, 144});
+    const std::int64_t taps = test.one_of({2, 3, 3, 5, 7});
+    const std::int64_t pad = test.between(0, taps);
+    const DType type = test.one_of({DType::U8, DType::I8});
+    const bool extreme = test.coin();
+    const Tensor image = codes(test, type, {test.between(1, 2), channels, 8, test.between(13, 30)}, extreme);
+    const Value one = ops::full(test.graph, DType::F32, {}, 1);
+    const Value zero = ops::full(test.graph, type, {}, (type == DType::I8 ? -128 : 0) + test.one_of({0, 0, 0, 5}));
+    const Value x = ops::dequantize(test.input(image), {one, zero}, DType::F32);
+    const ops::ConvOptions options{.strides = {test.between(1, 2), test.between(1, 2)},
+                                   .dilations = {1, test.one_of({1, 1, 2})},
+                                   .pads_before = {pad, pad},
+                                   .pads_after = {0, pad},
+                                   .groups = channels};
+    std::vector<Value> outputs;
+    for (const Value stored : both_ways(test, codes(test, DType::I8, {channels, 1, taps, taps}, extreme))) {
+      const Value sums = ops::conv(x, ops::dequantize(stored, {one}, DType::F32), {}, options);
+      outputs.push_back(ops::convert(sums, DType::I32));
+    }
+    const auto results = test.run(outputs);
+    for (std::int64_t i = 0; i < results[0].elements(); ++i)
+      ASSERT_EQ(results[0].as<std::int32_t>()[i], results[1].as<std::int32_t>()[i]) << "element " << i;
+  }
+}
+
+/// The scales are powers of two, so no step before the last rounds, and many values are ties.
+TEST(CpuQuantized, ProductsRequantiseExactly) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    Case test(seed);
+    constexpr std::int64_t kDepth = 8;
+    const std::int64_t rows = test.one_of({1, 2, 7, 230});
+    const std::int64_t columns = test.one_of({3, 16, 24, 61, 144});
+    const DType type = test.one_of({DType::U8, DType::I8});
+    const double least = type == DType::I8 ? -128 : 0;
+    const double zero = least + test.one_of({0, 7, 128, 255});
+    const int a_zero = test.one_of({0, 3});
+    const Tensor a = mostly_between(test, DType::U8, {rows, kDepth}, 0, 9, 100);
+    const Tensor b = test.noise(DType::I8, {kDepth, columns});
+    const Tensor scales = Tensor::allocate(DType::F32, {columns});
+    const Tensor bias = Tensor::allocate(DType::F32, {columns});
+    for (std::int64_t i = 0; i < columns; ++i) {
+      const auto near = static_cast<double>(test.between(-50, 50));
+      Case::set(scales, i, ir::Number::of_real(test.one_of({0.25, 0.5, 2.0})));
+      Case::set(bias, i, ir::Number::of_real(i % 4 != 2 ? near : test.one_of({kInfinity, -kInfinity, std::nan("")})));
+    }
+    const auto full = [&](DType dtype, double value) { return ops::full(test.graph, dtype, {}, value); };
+    const Value product =
+        ops::matmul(ops::dequantize(test.input(a), {full(DType::F32, 1), full(DType::U8, a_zero)}, DType::F32),
+                    ops::dequantize(test.weight(b), {test.weight(scales)}, DType::F32));
+    const Tensor result = test.run({ops::quantize(ops::operator+(product, test.weight(bias)),
+                                                  {full(DType::F32, 0.5), full(type, zero)}, type)})[0];
+    for (std::int64_t i = 0; i < result.elements(); ++i) {
+      const std::int64_t column = i % columns;
+      double sum = 0;
+      for (std::int64_t k = 0; k < kDepth; ++k)
+        sum += (a.as<std::uint8_t>()[i / columns * kDepth + k] - a_zero) * b.as<std::int8_t>()[k * columns + column];
+      const double code = std::nearbyint((sum * scales.as<float>()[column] + bias.as<float>()[column]) * 2) + zero;
+      ASSERT_EQ(Case::get(result, i).integer(), std::isnan(code) ? 0 : std::clamp(code, least, least + 255)) << i;
+    }
+  }
+}
+
 TEST(CpuQuantized, MatMulByBlocksMatchesFloats) {
   for (unsigned seed = 0; seed < 40; ++seed) {
     SCOPED_TRACE(seed);

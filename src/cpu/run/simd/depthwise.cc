@@ -16,6 +16,13 @@ namespace {
 
 constexpr int kPixels = kDepthwisePixels;
 
+using HWY_NAMESPACE::load;
+
+template <typename D>
+HWY_INLINE hn::Vec<D> load(const std::uint8_t* from, D d) {
+  return hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>(), hn::LoadU(hn::Rebind<std::uint8_t, D>(), from)));
+}
+
 /// The pixels from `first` on. Bit i of a part's mask says that its input i lies inside the image.
 template <typename T, int Taps, int Stride, bool Masked, typename D>
 HWY_NOINLINE void convolve_group(D d, const DepthwiseLine& line, int64_t first, const Finish& shared) {
@@ -26,7 +33,7 @@ HWY_NOINLINE void convolve_group(D d, const DepthwiseLine& line, int64_t first, 
   for (int64_t next = 0; next < line.channels; next += kLanes) {
     // The last vector overlaps the one before it.
     const int64_t channel = std::min(next, line.channels - kLanes);
-    if (next % kChunk == 0) {
+    if (next * sizeof(T) % kCacheLine == 0) {
       for (const int64_t upcoming : line.upcoming) {
         const T* input = reinterpret_cast<const T*>(line.input) + (upcoming + start * line.pixel_stride + channel);
         for (int i = 0; i < kPixels * Stride; ++i) __builtin_prefetch(input + i * step, 0, 2);
@@ -94,7 +101,7 @@ void convolve(const DepthwiseLine& line, Interval pixels, const Finish& finish) 
           std::min<int64_t>(kPixels, phases == 1 ? pixels.end - first : ceil_div(pixels.end - first, phases));
       Finish own = finish.from(first - pixels.begin, 0);
       for (int64_t* stride : {&own.addends[0].stride, &own.addends[1].stride, &own.out.stride}) *stride *= phases;
-      const bool whole = count == kPixels && line.channels % hn::MaxLanes(D()) == 0;
+      const bool whole = line.may_overrun || (count == kPixels && line.channels % hn::MaxLanes(D()) == 0);
       const auto group = set_masks(line, first, count) ? convolve_group<T, Taps, Stride, true, D>
                                                        : convolve_group<T, Taps, Stride, false, D>;
       group(D(), line, first, whole ? own : aside);
@@ -103,18 +110,24 @@ void convolve(const DepthwiseLine& line, Interval pixels, const Finish& finish) 
   }
 }
 
-void convolve_depthwise(const DepthwiseLine& line, Interval pixels, const Finish& finish) {
-  const bool skips = line.slide.stride == 2;
-  switch (line.slide.taps) {
-    case 3: return (skips ? convolve<float, 3, 2> : convolve<float, 3, 1>)(line, pixels, finish);
-    case 5: return (skips ? convolve<float, 5, 2> : convolve<float, 5, 1>)(line, pixels, finish);
-    case 7: return convolve<float, 7, 1>(line, pixels, finish);
-    default: break;
+template <typename T>
+void convolve_any_slide(const DepthwiseLine& line, Interval pixels, const Finish& finish) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    const bool skips = line.slide.stride == 2;
+    switch (line.slide.taps) {
+      case 3: return (skips ? convolve<T, 3, 2> : convolve<T, 3, 1>)(line, pixels, finish);
+      case 5: return (skips ? convolve<T, 5, 2> : convolve<T, 5, 1>)(line, pixels, finish);
+      case 7: return convolve<T, 7, 1>(line, pixels, finish);
+      default: break;
+    }
   }
-  with_float_type(line.type, [&]<typename T>(T) HWY_ATTR {
-    if (line.channels >= kWidth) return convolve<T, 1, 1>(line, pixels, finish);
-    convolve<T, 1, 1, hn::CappedTag<float, 1>>(line, pixels, finish);
-  });
+  if (line.channels >= kWidth) return convolve<T, 1, 1>(line, pixels, finish);
+  convolve<T, 1, 1, hn::CappedTag<float, 1>>(line, pixels, finish);
+}
+
+void convolve_depthwise(const DepthwiseLine& line, Interval pixels, const Finish& finish) {
+  if (line.type == DType::U8) return convolve_any_slide<std::uint8_t>(line, pixels, finish);
+  with_float_type(line.type, [&]<typename T>(T) HWY_ATTR { convolve_any_slide<T>(line, pixels, finish); });
 }
 
 }  // namespace
@@ -129,7 +142,8 @@ Slide choose_slide(const WindowAxis<int64_t>& axis, DType type, int64_t channels
   const bool dense =
       axis.stride == 1 && axis.dilation <= kMaxPhases && (axis.taps == 3 || axis.taps == 5 || axis.taps == 7);
   const bool skips = axis.stride == 2 && axis.dilation == 1 && (axis.taps == 3 || axis.taps == 5);
-  if (type != DType::F32 || channels < kChunk || (!dense && !skips)) return {.input_step = axis.stride};
+  if ((type != DType::F32 && type != DType::U8) || channels < kChunk || (!dense && !skips))
+    return {.input_step = axis.stride};
   return {static_cast<int>(axis.taps), static_cast<int>(axis.stride), axis.dilation, axis.dilation};
 }
 

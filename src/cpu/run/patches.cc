@@ -20,7 +20,7 @@ void copy_in_pieces(Rows<std::byte> to, Rows<const std::byte> from, Extent exten
 
 /// With few channels, a tap's rows are too short to be worth a call.
 inline void copy_rows(Rows<std::byte> to, Rows<const std::byte> from, Extent bytes) {
-  if (bytes.columns > 2 * kCacheLine || bytes.columns < 4)
+  if (bytes.columns > 4 * kCacheLine || bytes.columns < 4)
     return copy_block({to.data, to.stride, 1}, {from.data, from.stride, 1}, bytes, 1);
   if (bytes.columns >= 32) return copy_in_pieces<32>(to, from, bytes);
   if (bytes.columns >= 16) return copy_in_pieces<16>(to, from, bytes);

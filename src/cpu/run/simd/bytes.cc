@@ -22,6 +22,7 @@ namespace {
 /// Calls visit(bytes, count) for each contiguous piece of a strip of quads, in order.
 template <typename Visit>
 HWY_INLINE void for_each_run(const Strip& a, int64_t quads, Visit visit) {
+  if (a.run == 0 && a.stride == quads) return visit(reinterpret_cast<const std::uint8_t*>(a.data), 4 * quads * a.rows);
   const int64_t run = a.run == 0 ? quads : a.run;
   for (int64_t row = 0; row < a.rows; ++row) {
     for (int64_t done = 0, at = row * a.stride; done < quads; done += run, at += run + a.gap) {

@@ -37,7 +37,7 @@ class Worker {
                              .upcoming = list_upcoming(first_pixel),
                              .weight_stride = image_.channels,
                              .channels = channels.size(),
-                             .may_overrun = !has_head_};
+                             .only_sums = !has_head_};
     const Rows<float> sums{sums_, channels.size()};
     for (int64_t first = 0; first < x.output; first += block_pixels_) {
       const Interval pixels{first, std::min(first + block_pixels_, x.output)};

@@ -64,7 +64,13 @@ HWY_NOINLINE void convolve_group(D d, const DepthwiseLine& line, int64_t first, 
         }
       }
     }
-    finish_vectors(totals, finish, 0, channel);
+    if (line.only_sums) {
+      for_each_vector(totals, [&](hn::Vec<D>& total, int row, int) SNUGRT_INLINE_LAMBDA {
+        hn::StoreU(total, d, finish.out.data + row * finish.out.stride + channel);
+      });
+    } else {
+      finish_vectors(totals, finish, 0, channel);
+    }
   }
 }
 
@@ -101,7 +107,7 @@ void convolve(const DepthwiseLine& line, Interval pixels, const Finish& finish) 
           std::min<int64_t>(kPixels, phases == 1 ? pixels.end - first : ceil_div(pixels.end - first, phases));
       Finish own = finish.from(first - pixels.begin, 0);
       for (int64_t* stride : {&own.addends[0].stride, &own.addends[1].stride, &own.out.stride}) *stride *= phases;
-      const bool whole = line.may_overrun || (count == kPixels && line.channels % hn::MaxLanes(D()) == 0);
+      const bool whole = line.only_sums || (count == kPixels && line.channels % hn::MaxLanes(D()) == 0);
       const auto group = set_masks(line, first, count) ? convolve_group<T, Taps, Stride, true, D>
                                                        : convolve_group<T, Taps, Stride, false, D>;
       group(D(), line, first, whole ? own : aside);

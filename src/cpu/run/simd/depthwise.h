@@ -39,8 +39,8 @@ struct DepthwiseLine {
   std::span<const int64_t> upcoming;
   int64_t weight_stride;
   int64_t channels;
-  /// The finish only writes to sums that have room for whole groups of pixels.
-  bool may_overrun;
+  /// The finish changes nothing, and its output has room for whole groups of pixels.
+  bool only_sums;
 };
 
 /// Row 0 of `finish` is the first of `pixels`.

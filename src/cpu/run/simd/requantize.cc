@@ -14,16 +14,19 @@ namespace {
 
 constexpr int kVectors = kChunk / kWidth;
 
-/// Writes the low bytes of each of a chunk's values, rounded to even, plus `offset`. The values fit I16.
+/// Writes the low bytes of each of a chunk's values, rounded to even, plus `offset`. The values fit I16, unless it
+/// `Saturates`: then a NaN, and whatever would be negative, becomes zero.
+template <bool Saturates>
 HWY_INLINE void write_codes(const Vector (&values)[kVectors], int offset, std::byte* out) {
 #if HWY_TARGET == HWY_AVX2
-  // Packing keeps to the halves of a vector, so each half puts its bytes in their places and zeros between.
-  const __m256i places = _mm256_setr_epi32(0x06040200, -1, 0x0e0c0a08, -1, -1, 0x06040200, -1, 0x0e0c0a08);
   const __m256i shorts = _mm256_packs_epi32(_mm256_cvtps_epi32(values[0].raw), _mm256_cvtps_epi32(values[1].raw));
-  const __m256i halves = _mm256_shuffle_epi8(shorts, places);
-  const __m128i bytes = _mm_or_si128(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
-  _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm_add_epi8(bytes, _mm_set1_epi8(static_cast<char>(offset))));
+  __m256i codes = _mm256_adds_epi16(shorts, _mm256_set1_epi16(static_cast<std::int16_t>(offset)));
+  if constexpr (!Saturates) codes = _mm256_and_si256(codes, _mm256_set1_epi16(0xff));
+  // Packing keeps to the halves of a vector.
+  const __m128i bytes = _mm_packus_epi16(_mm256_castsi256_si128(codes), _mm256_extracti128_si256(codes, 1));
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm_shuffle_epi32(bytes, 0xd8));
 #else
+  static_assert(!Saturates);
   const hn::Rebind<std::uint8_t, Floats> d;
   for (int v = 0; v < kVectors; ++v) {
     const auto codes = hn::Add(hn::ConvertTo(Integers(), hn::Round(values[v])), hn::Set(Integers(), offset));
@@ -44,8 +47,7 @@ struct Coefficients {
   Vector vectors[kVectors];
 };
 
-/// With `NanIsLeast`, the lower limit deals with a NaN, since Max gives its second operand for one.
-template <bool NanIsLeast>
+template <bool Subtracts, bool Saturates>
 void requantize_chunks(const float* sums, int64_t stride, Extent extent, const RequantizeOperands& operands,
                        ChainOutput out) {
   // The limits are whole, so they may come before the rounding, and the zero point after both.
@@ -67,25 +69,30 @@ void requantize_chunks(const float* sums, int64_t stride, Extent extent, const R
       Vector limited[kVectors];
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
-        Vector product = hn::Mul(hn::Sub(load(from + v * kWidth), subtrahend.vectors[v]), factor.vectors[v]);
+        const Vector sum = load(from + v * kWidth);
+        Vector product = hn::Mul(Subtracts ? hn::Sub(sum, subtrahend.vectors[v]) : sum, factor.vectors[v]);
 #if HWY_TARGET <= HWY_AVX2
         // It rounds by itself, as in a chain, so the compiler must not fuse it with the addition.
         asm("" : "+v"(product.raw));
 #endif
         const Vector x = hn::Div(hn::Add(product, addend.vectors[v]), scale);
-        limited[v] = hn::Min(hn::Max(x, low), high);
-        if constexpr (!NanIsLeast) limited[v] = hn::IfThenElse(hn::Eq(x, x), limited[v], for_nan);
+        limited[v] = at_most(x, high);
+        if constexpr (!Saturates) limited[v] = hn::IfThenElse(hn::Eq(x, x), at_least(limited[v], low), for_nan);
       }
       fetch_to_write(displaced(to, out.next, 1));
-      write_codes(limited, codes.zero_point + codes.shift, to);
+      write_codes<Saturates>(limited, codes.zero_point + codes.shift, to);
     }
   }
 }
 
 void requantize(const float* sums, int64_t stride, Extent extent, const RequantizeOperands& operands, ChainOutput out) {
-  if (HWY_TARGET <= HWY_AVX2 && operands.codes.low == 0)
-    return requantize_chunks<true>(sums, stride, extent, operands, out);
-  requantize_chunks<false>(sums, stride, extent, operands, out);
+  const bool subtracts = operands.subtrahend.data != nullptr;
+  auto loop = subtracts ? requantize_chunks<true, false> : requantize_chunks<false, false>;
+#if HWY_TARGET == HWY_AVX2
+  if (operands.codes.low == 0 && operands.codes.shift == 0)
+    loop = subtracts ? requantize_chunks<true, true> : requantize_chunks<false, true>;
+#endif
+  loop(sums, stride, extent, operands, out);
 }
 
 }  // namespace

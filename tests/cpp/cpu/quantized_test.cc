@@ -217,10 +217,11 @@ TEST(CpuQuantized, ProductsRequantiseExactly) {
                                                   {full(DType::F32, 0.5), full(type, zero)}, type)})[0];
     for (std::int64_t i = 0; i < result.elements(); ++i) {
       const std::int64_t column = i % columns;
-      double sum = 0;
+      int sum = 0;
       for (std::int64_t k = 0; k < kDepth; ++k)
         sum += (a.as<std::uint8_t>()[i / columns * kDepth + k] - a_zero) * b.as<std::int8_t>()[k * columns + column];
-      const double code = std::nearbyint((sum * scales.as<float>()[column] + bias.as<float>()[column]) * 2) + zero;
+      const double code =
+          std::nearbyint((sum * Case::get(scales, column).real() + Case::get(bias, column).real()) * 2) + zero;
       ASSERT_EQ(Case::get(result, i).integer(), std::isnan(code) ? 0 : std::clamp(code, least, least + 255)) << i;
     }
   }

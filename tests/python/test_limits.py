@@ -105,6 +105,12 @@ PAST_LIMITS = {
     "attributes": (lambda: with_graph(field(1, field(5, b"") * 10**7)), "more than 1000000 nodes"),
     "names": (lambda: with_graph(field(1, field(1, b"") * 10**7)), "more than 4000000 names"),
     "size of a constant": (lambda: filled([2**40, 2**40], "y = Neg(c)"), "not fit in 64 bits"),
+    "padding": (
+        lambda: (
+            f"g (float[1, 1, 3] x) => (y) {{ y = ConvTranspose<output_padding=[{-(2**63)}]>(x, x) }}"
+        ),
+        "not fit in 64 bits",
+    ),
     "constant as a shape": (
         lambda: filled([2**30], "s = Cast<to=7>(c)  y = ConstantOfShape(s)"),
         "must have a fixed, short length",

@@ -27,7 +27,7 @@ Results conv_transpose(Call& c) {
       share_padding(window, k, sym::max(full - size, 0), mode);
       if (!sizes.empty()) window.pads_after[k] += sym::min(full - size, 0);
     }
-    window.pads_after[k] += -extra[k];
+    window.pads_after[k] += -Expr(extra[k]);
   }
   return ops::conv_transpose(x, c[1], c.optional(2), conv_options(c, window));
 }
